@@ -1,0 +1,31 @@
+name: jointsurv
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11,<3.14
+  - formulaic>=1.2
+  - joblib>=1.4
+  - lifelines>=0.30.3
+  - matplotlib-base>=3.9
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - scikit-learn>=1.5
+  - scipy>=1.14
+  - seaborn>=0.13
+  - threadpoolctl>=3.5
+  - tqdm>=4.66
+  # The book
+  - jupyter-book>=1.0.4,<2
+  - statsmodels>=0.14.5
+  # The tests
+  - dask-core
+  - distributed
+  - hypothesis
+  - pytest
+  - pip
+  - pip:
+      - sphinx-exercise>=1.2
+      - sphinx-mathjax-offline
+      - sphinx-proof>=0.4
+      - -e .

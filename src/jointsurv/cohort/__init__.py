@@ -1,0 +1,1 @@
+"""Cohorts, their checks, and the design matrices that formulas make of them."""

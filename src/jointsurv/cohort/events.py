@@ -1,0 +1,38 @@
+"""Reading an event column, with or without named causes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.errors import DataError, OptionError, listing
+from jointsurv.numerics import Array
+
+
+def event_status(column: pd.Series, causes: Mapping[str, Any] | None) -> Array:
+    """Zero for a censored subject, and otherwise the cause's place in `causes`, from one."""
+    if column.isna().any():
+        ids = listing(column.index[column.isna()])
+        raise DataError(f"Column {column.name!r} is missing for ids {ids}.")
+    place, distinct = pd.factorize(column)
+    codes = distinct.tolist()
+    if causes is None:
+        if not set(codes) <= {0, 1}:
+            raise DataError(
+                f"Column {column.name!r} has codes {listing(sorted(codes, key=str))}, so 1 cannot "
+                "be taken for the event and 0 for censoring. Say which codes are events, as in "
+                f"causes={{'death': {max(codes, key=str)!r}}}; every other code is then censored."
+            )
+        return np.array(codes, dtype=np.int64)[place]
+    if not isinstance(causes, Mapping) or not causes or len(set(causes.values())) < len(causes):
+        raise OptionError("causes must give each name its own code, as in {'death': 2}.")
+    status = {code: number for number, code in enumerate(causes.values(), start=1)}
+    absent = [code for code in status if code not in codes]
+    unlisted = [code for code in codes if code not in status]
+    if absent and len(unlisted) > 1:
+        raise DataError(
+            f"causes lists {listing(absent)}, which column {column.name!r} never holds. "
+            f"Its codes are {listing(codes)}."
+        )
+    return np.array([status.get(code, 0) for code in codes], dtype=np.int64)[place]

@@ -1,0 +1,82 @@
+"""Turning a `strata`, `by` or `censoring` argument into a label for each subject."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.errors import DataError, OptionError, listing
+from jointsurv.numerics import Array
+
+
+@runtime_checkable
+class Labelling(Protocol):
+    """A fit that labels subjects, such as a clustering."""
+
+    @property
+    def labels(self) -> pd.Series: ...
+
+    def refit(self, cohort: Cohort) -> Any: ...
+
+
+Grouping: TypeAlias = str | Sequence[str] | pd.Series | Labelling
+
+
+def group_codes(
+    cohort: Cohort, grouping: Grouping | None, option: str, needed: Array | None = None
+) -> tuple[Array, list[Any]]:
+    """Each subject's group as a number from zero, and the groups' labels.
+
+    Every subject in the mask `needed` (by default, all) must have a label; the others get -1
+    where they have none.
+    """
+    if grouping is None:
+        return np.zeros(len(cohort), dtype=np.intp), ["all"]
+    columns = _label_columns(cohort, grouping, option)
+    missing = np.any([column.isna().to_numpy() for column in columns], axis=0)
+    lacking = missing if needed is None else missing & needed
+    if lacking.any():
+        raise DataError(
+            f"{option}= has no value for ids {listing(cohort.ids[lacking])}. Fill it in, or leave "
+            "them out with cohort.select(...)."
+        )
+    keys = columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
+    codes = np.full(len(cohort), -1, dtype=np.intp)
+    codes[~missing], labels = pd.factorize(keys[~missing], sort=True)
+    return codes, labels.tolist()
+
+
+def _label_columns(cohort: Cohort, grouping: Grouping, option: str) -> list[pd.Series]:
+    if isinstance(grouping, str):
+        return [cohort.subject_column(grouping)]
+    if (
+        isinstance(grouping, list | tuple)
+        and grouping
+        and all(isinstance(g, str) for g in grouping)
+    ):
+        return [cohort.subject_column(name) for name in grouping]
+    if not isinstance(grouping, pd.Series):
+        if not isinstance(grouping, Labelling):
+            raise OptionError(
+                f"{option}= takes a column name, a list of them, a Series by id or a clustering."
+            )
+        grouping = grouping.labels
+    if grouping.index.has_duplicates:
+        repeated = listing(grouping.index[grouping.index.duplicated()])
+        raise DataError(f"{option}= has more than one value for ids {repeated}.")
+    return [grouping.reindex(cohort.ids)]
+
+
+def regroup(grouping: Any, cohort: Cohort) -> Any:
+    """The same grouping for a refit on `cohort`.
+
+    A clustering is done again. Given a Series by id, each subject of a resample takes the label
+    of the person they copy.
+    """
+    if isinstance(grouping, pd.Series):
+        if cohort.source_ids is None:
+            return grouping
+        return grouping.reindex(cohort.source_ids).set_axis(cohort.ids)
+    return grouping.refit(cohort) if isinstance(grouping, Labelling) else grouping

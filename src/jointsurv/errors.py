@@ -1,0 +1,69 @@
+"""The package's errors, and the wording they share."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class JointsurvError(Exception):
+    """Base class of every error that the package raises on purpose."""
+
+
+class DataError(JointsurvError, ValueError):
+    """The tables are inconsistent, or lack something that the call needs."""
+
+
+class FormulaError(JointsurvError, ValueError):
+    """A formula cannot be parsed or evaluated, or cannot serve the purpose asked of it."""
+
+
+class OptionError(JointsurvError, ValueError):
+    """An argument has a value that the function does not offer."""
+
+
+class HorizonError(JointsurvError, ValueError):
+    """The data do not support the window of time that was asked for."""
+
+
+class FitError(JointsurvError, RuntimeError):
+    """The model has no usable estimate on these data."""
+
+
+class NoEventsError(FitError):
+    """There is no event to fit a hazard to."""
+
+
+class CollinearityError(FitError):
+    """A column carries no information beyond the other columns."""
+
+
+class SeparationError(FitError):
+    """A coefficient runs off to infinity."""
+
+
+class ConvergenceError(FitError):
+    """The solver stopped before it reached a solution."""
+
+
+def listing(values: Iterable[Any], most: int = 8) -> str:
+    """The distinct values, quoted for a message and cut after `most`."""
+    distinct = list(dict.fromkeys(values))
+    shown = ", ".join(
+        repr(str(value)) if isinstance(value, str) else str(value) for value in distinct[:most]
+    )
+    return shown if len(distinct) <= most else f"{shown} and {len(distinct) - most} more"
+
+
+def choices(given: Any, valid: Iterable[Any]) -> str:
+    """A sentence that lists the valid values and points to the nearest one."""
+    valid = list(valid)
+    by_spelling = {str(value).lower(): value for value in valid}
+    nearest = get_close_matches(str(given).lower(), by_spelling, n=1)
+    hint = f"Did you mean {by_spelling[nearest[0]]!r}? " if nearest else ""
+    return f"{hint}Choose from {listing(valid, most=40)}."
+
+
+def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
+    """Raise `OptionError` unless `value` is one of `valid`."""
+    if not any(type(value) is type(option) and value == option for option in valid):
+        raise OptionError(f"{name}={value!r} is not an option. {choices(value, valid)}")

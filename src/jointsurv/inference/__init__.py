@@ -1,0 +1,1 @@
+"""What every fit shares: estimates, tidy tables, summaries and the bootstrap."""

@@ -1,0 +1,135 @@
+"""The bootstrap: repeat a whole analysis on cohorts drawn again."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.errors import FitError, JointsurvError, OptionError
+from jointsurv.numerics.parallel import parallel_map, replicate_rng
+
+REPLICATES_PER_TASK = 10
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Settings of a bootstrap, passed as `variance=`; `variance="bootstrap"` uses the defaults.
+
+    Parameters
+    ----------
+    replicates : int
+    parametric : bool
+        Simulate cohorts from the fitted models, in place of resampling subjects.
+    seed : int
+        The replicates depend on it and on nothing else, whatever the number of workers.
+    n_jobs : int
+        Workers; -1 is one for each core.
+    progress : bool, optional
+        Draw a progress bar. By default one is drawn when standard error is a terminal.
+    """
+
+    replicates: int = 200
+    parametric: bool = False
+    seed: int = 0
+    n_jobs: int = -1
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.replicates, int | np.integer) or self.replicates < 2:
+            raise OptionError(f"replicates={self.replicates!r} must be a whole number from 2.")
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """The outcome of a bootstrap.
+
+    Attributes
+    ----------
+    estimates : DataFrame
+        A row for each replicate that could be fitted.
+    failures : Series
+        The error of each replicate that could not.
+    settings : Bootstrap
+    """
+
+    estimates: pd.DataFrame
+    failures: pd.Series
+    settings: Bootstrap
+
+    def describe(self) -> str:
+        """A sentence that counts the replicates and the failures."""
+        kind = "parametric bootstrap" if self.settings.parametric else "bootstrap"
+        reasons = Counter(failure.partition(":")[0] for failure in self.failures)
+        counted = ", ".join(f"{count} with {reason}" for reason, count in reasons.most_common())
+        failed = (
+            f"{len(self.failures)} failed and are left out ({counted})"
+            if counted
+            else "none failed"
+        )
+        return f"Of {self.settings.replicates} {kind} replicates, {failed}."
+
+
+def resample_subjects(cohort: Cohort, rng: np.random.Generator) -> Cohort:
+    """As many subjects as the cohort has, drawn with replacement."""
+    # Drawing in an order set by the data keeps the replicates the same under other ids.
+    visit_times = np.bincount(cohort.visit_subject, cohort.visit_time, len(cohort))
+    order = np.lexsort((visit_times, cohort.entry_time, cohort.status, cohort.exit_time))
+    return cohort.resample(order[rng.integers(len(cohort), size=len(cohort))])
+
+
+def bootstrap(
+    draw: Callable[[np.random.Generator], Any],
+    estimate: Callable[[Any], pd.Series],
+    terms: pd.Index,
+    settings: Bootstrap,
+) -> Replicates:
+    """Apply `estimate` to `settings.replicates` results of `draw`.
+
+    A replicate fails when it raises one of the package's errors or lacks one of `terms`.
+    """
+    numbers = range(settings.replicates)
+    tasks = [
+        numbers[first : first + REPLICATES_PER_TASK] for first in numbers[::REPLICATES_PER_TASK]
+    ]
+    shown = sys.stderr.isatty() if settings.progress is None else settings.progress
+    batches = parallel_map(
+        partial(_run, draw, estimate, terms, settings.seed),
+        tasks,
+        n_jobs=settings.n_jobs,
+        progress="Bootstrap" if shown else None,
+    )
+    outcomes = dict(enumerate(outcome for batch in batches for outcome in batch))
+    failures = pd.Series({k: v for k, v in outcomes.items() if isinstance(v, str)}, dtype=object)
+    if len(failures) > settings.replicates / 2:
+        raise FitError(
+            f"{len(failures)} of {settings.replicates} bootstrap replicates failed, too many for "
+            f"the rest to give a variance. The first: {failures.iloc[0]}"
+        )
+    fitted = {k: v for k, v in outcomes.items() if not isinstance(v, str)}
+    estimates = pd.DataFrame(list(fitted.values()), index=list(fitted), columns=terms)
+    return Replicates(estimates, failures, settings)
+
+
+def _run(
+    draw: Callable[[np.random.Generator], Any],
+    estimate: Callable[[Any], pd.Series],
+    terms: pd.Index,
+    seed: int,
+    numbers: range,
+) -> list[Any]:
+    outcomes: list[Any] = []
+    for number in numbers:
+        try:
+            coef = estimate(draw(replicate_rng(seed, number)))
+            if not coef.index.equals(terms):
+                raise FitError("a level of a category is absent from the replicate.")
+            outcomes.append(coef.to_numpy())
+        except JointsurvError as error:
+            outcomes.append(f"{type(error).__name__}: {error}")
+    return outcomes

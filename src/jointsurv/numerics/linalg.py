@@ -1,0 +1,38 @@
+"""Small pieces of linear algebra that several models need."""
+
+import numpy as np
+
+from jointsurv.numerics import Array
+
+
+def first_dependent(gram: Array, tolerance: float = 1e-11) -> list[int]:
+    """The first column that earlier ones explain, followed by those that explain it.
+
+    `gram` is X'X. The list is empty when X has full rank.
+    """
+    scale = np.sqrt(np.maximum(np.diag(gram), 1e-300))
+    correlation = gram / np.outer(scale, scale)
+    left = correlation.copy()
+    for column in range(len(gram)):
+        if left[column, column] <= tolerance:
+            shares = np.linalg.solve(correlation[:column, :column], correlation[:column, column])
+            return [column, *np.flatnonzero(np.abs(shares) > 1e-6).tolist()]
+        left -= np.outer(left[column], left[column]) / left[column, column]
+    return []
+
+
+def sum_by(codes: Array, values: Array, size: int) -> Array:
+    """Sum the rows of `values` that share a code, for codes 0 to `size` - 1."""
+    flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
+    sums = np.empty((flat.shape[1], size))
+    for column, total in zip(flat.T, sums, strict=True):
+        total[:] = np.bincount(codes, column, size)
+    return sums.T.reshape(size, *values.shape[1:])
+
+
+def weighted_median_position(values: Array, weights: Array) -> int:
+    """Where the smallest value with half the weight at or below it stands in `values`."""
+    order = np.argsort(values, kind="stable")
+    cumulative = np.cumsum(weights[order])
+    # The margin keeps an exact half from being decided by rounding.
+    return int(order[np.searchsorted(cumulative, cumulative[-1] * (0.5 - 1e-12))])

@@ -1,0 +1,55 @@
+"""A parallel map whose results do not depend on the number of workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def replicate_rng(seed: int, *key: int) -> np.random.Generator:
+    """The random stream of one replicate, fixed by the seed and the replicate's key alone."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def parallel_map(
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    *,
+    n_jobs: int | None = None,
+    progress: str | None = None,
+) -> Iterator[Result]:
+    """Yield `function(task)` for each task, in order, on joblib's active back end.
+
+    Parameters
+    ----------
+    function, tasks
+    n_jobs : int, optional
+        Workers; -1 is one for each core. By default, what `joblib.parallel_config` says, or one.
+    progress : str, optional
+        The label of a progress bar, drawn on standard error.
+    """
+    import joblib
+    from tqdm import tqdm
+
+    results = joblib.Parallel(n_jobs=n_jobs, return_as="generator")(
+        joblib.delayed(_on_one_thread)(function, task) for task in tasks
+    )
+    yield from tqdm(results, total=len(tasks), desc=progress, disable=progress is None)
+
+
+@cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  The controller only sees libraries already loaded.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _on_one_thread(function: Callable[[Task], Result], task: Task) -> Result:
+    # BLAS rounds differently on different numbers of threads.
+    with _thread_pools().limit(limits=1):
+        return function(task)
