@@ -1,0 +1,1 @@
+"""The linear mixed model, and a marker's path through time."""

@@ -1,0 +1,132 @@
+"""A marker's path: what a hazard model needs to know of it at any time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.formulas import Column, Design, Rows, subject_rows
+from jointsurv.errors import DataError, FormulaError
+from jointsurv.numerics import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The value basis(t)′coefficients, in pieces that start at a subject's visits.
+
+    Attributes
+    ----------
+    subject, start : ndarray
+        Sorted. A piece holds for t > start, until the subject's next piece takes over. A subject
+        who was never measured has none.
+    coefficients : ndarray
+        A row for each piece.
+    basis : callable
+        From times to a matrix with a row for each.
+    pullback : callable, optional
+        From the gradient of some estimates in `coefficients` (piece, basis function, estimate)
+        to their derivative in each subject's weight through the fitted marker model.
+    """
+
+    subject: Array
+    start: Array
+    coefficients: Array
+    basis: Callable[[Array], Array]
+    pullback: Callable[[Array], Array] | None = None
+
+    def at(self, subjects: Array, times: Array) -> Array:
+        """The value for each pair of subject position and time; NaN before any measurement."""
+        piece = pieces_at(self.subject, self.start, subjects, times, side="left")
+        values = np.einsum("nl,nl->n", self.coefficients[piece], self.basis(times))
+        return np.where(piece < 0, np.nan, values)
+
+
+def pieces_at(subject: Array, start: Array, subjects: Array, times: Array, *, side: str) -> Array:
+    """Each query's last piece that starts before its time ("left") or by then ("right"), or -1."""
+    # Complex numbers sort by real and then imaginary part, which makes this one search.
+    keys, queries = np.empty(len(subject), complex), np.empty(len(subjects), complex)
+    keys.real, keys.imag, queries.real, queries.imag = subject, start, subjects, times
+    piece = np.searchsorted(keys, queries, side="left" if side == "left" else "right") - 1
+    return np.where((piece >= 0) & (subject[piece] == subjects), piece, -1)
+
+
+@runtime_checkable
+class Marker(Protocol):
+    """Anything that can be passed as `marker=`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def measured(self, cohort: Cohort) -> tuple[Array, Array]:
+        """The visits at which the marker was measured, and its values."""
+
+    def path(self, cohort: Cohort, predict_from: str) -> Path:
+        """The marker's path for the subjects of any cohort."""
+
+    def refit(self, cohort: Cohort) -> "Marker":
+        """The same marker, estimated on another cohort."""
+
+
+@dataclass(frozen=True, eq=False)
+class SeparatedDesign:
+    """A design whose every column is a function of time times a function of the subject."""
+
+    time_name: str
+    of_time: Design
+    of_subject: Design
+
+    def time_part(self, times: Array) -> Array:
+        """Each column's function of time, a row for each time."""
+        return self.of_time.matrix(Rows(lambda _: times, len(times), lambda _: ["(any)"]))
+
+    def subject_part(self, cohort: Cohort) -> Array:
+        """Each column's function of the subject, a row for each subject."""
+        return self.of_subject.matrix(subject_rows(cohort))
+
+    @property
+    def time_keys(self) -> list[frozenset[tuple[str, bytes]]]:
+        """A key for each column, equal where two columns share their function of time."""
+        return [
+            frozenset((factor.expression.text, weights.tobytes()) for factor, weights in c.parts)
+            for c in self.of_time.columns
+        ]
+
+
+def separate(design: Design, cohort: Cohort) -> SeparatedDesign:
+    """Split each column into its time and subject factors, or refuse by the column's name."""
+    time = str(cohort.roles.time)
+    of_time, of_subject = [], []
+    for column in design.columns:
+        for factor, _ in column.parts:
+            _require_separable(factor.expression.text, factor.expression.variables, cohort)
+        timed = tuple(part for part in column.parts if time in part[0].expression.variables)
+        fixed = tuple(part for part in column.parts if time not in part[0].expression.variables)
+        if any("levels" in factor.state for factor, _ in timed):
+            raise FormulaError(f"{column.term!r} has no value between visits, so it has no path.")
+        of_time.append(Column(column.name, column.term, timed))
+        of_subject.append(Column(column.name, column.term, fixed))
+    return SeparatedDesign(time, Design(tuple(of_time)), Design(tuple(of_subject)))
+
+
+def _require_separable(text: str, variables: tuple[str, ...], cohort: Cohort) -> None:
+    time = cohort.roles.time
+    if time in variables and len(variables) > 1:
+        raise FormulaError(
+            f"{text!r} mixes time with other columns, so this model cannot be a marker. Write it "
+            f"as sums and products of terms, as in '{time} + age + {time}:age'."
+        )
+    for name in () if time in variables else variables:
+        if name in (cohort.roles.exit, cohort.roles.event):
+            raise FormulaError(f"A marker's path cannot depend on the outcome {name!r}.")
+        try:
+            cohort.subject_column(name)
+        except DataError as error:
+            if name not in cohort.visits.columns:
+                raise
+            raise FormulaError(
+                f"Column {name!r} changes between visits, so its value at an event time is unknown "
+                f"and this model cannot be a marker. Use only {time!r} and columns that are "
+                "constant for each subject."
+            ) from error

@@ -1,0 +1,1 @@
+"""Figures and book tables. Only this package imports a plotting library."""
