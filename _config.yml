@@ -1,0 +1,45 @@
+title: Joint Models of Longitudinal and Survival Data
+author: The jointsurv developers
+copyright: "2027"
+only_build_toc_files: true
+exclude_patterns: [".*", src, tests, data, README.md, CHANGELOG.md]
+execute:
+  execute_notebooks: cache
+  timeout: 3600
+  raise_on_error: true
+  show_tb: true
+  stderr_output: error
+bibtex_bibfiles: [book/references/core.bib]
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
+latex:
+  latex_engine: xelatex
+  latex_documents: {targetname: jointsurv.tex}
+sphinx:
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx_exercise
+    - sphinx_proof
+    - sphinx-mathjax-offline
+  local_extensions: {bookext: book/_ext}
+  recursive_update: true
+  config:
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    bibtex_reference_style: author_year
+    html_css_files: [book.css]
+    html_static_path: [book/_static]
+    html_theme_options: {navbar_persistent: []}
+    napoleon_use_ivar: true
+    nb_merge_streams: true
+    nb_render_markdown_format: myst
+    nb_mime_priority_overrides: [[latex, text/latex, null]]
+    latex_additional_files: [book/_latex/bbm.sty]
+    latex_use_xindy: false
+    latex_domain_indices: false
+    latex_elements:
+      papersize: a4paper
+      extraclassoptions: openany,oneside
+      preamble: |
+        \AtBeginDocument{\renewcommand{\boldsymbol}[1]{\symbfit{#1}}}
