@@ -38,7 +38,11 @@ class CollinearityError(FitError):
 
 
 class SeparationError(FitError):
-    """A coefficient runs off to infinity."""
+    """A coefficient runs off to infinity; `term` names it."""
+
+    def __init__(self, message: str, term: str = "") -> None:
+        super().__init__(message)
+        self.term = term
 
 
 class ConvergenceError(FitError):

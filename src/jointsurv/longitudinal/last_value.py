@@ -34,10 +34,14 @@ class LastValue:
                 f"{listing(cohort.ids[subject[1:][clash]])}, so neither is the last. Keep one of "
                 "them or their mean, or use a mixed model, which takes both."
             )
-        return Path(subject, time, values[:, None], lambda times: np.ones((len(times), 1)))
+        return Path(subject, time, values[:, None], _flat)
 
     def refit(self, cohort: Cohort) -> "LastValue":
         return self
+
+
+def _flat(times: Array) -> Array:
+    return np.ones((len(times), 1))
 
 
 def last_value(expression: str) -> LastValue:

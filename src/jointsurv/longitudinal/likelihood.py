@@ -14,6 +14,9 @@ from jointsurv.errors import FitError
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence, minimize
 
+# A random effect whose SD is below this share of the error's counts as absent.
+NEGLIGIBLE = 1e-4
+
 
 def _product(left: Array, right: Array) -> Array:
     """The matrix product for each subject."""
@@ -193,7 +196,7 @@ class Solution:
     @property
     def rank(self) -> int:
         """The number of directions in which the random effects vary."""
-        return int((np.linalg.svd(self.profile.factor, compute_uv=False) > 1e-4).sum())
+        return int((np.linalg.svd(self.profile.factor, compute_uv=False) > NEGLIGIBLE).sum())
 
 
 def _orthonormal(columns: Array, weights: Array) -> tuple[Array, Array]:
@@ -274,7 +277,8 @@ def _maximise(data: Statistics) -> tuple[Profile, Convergence]:
         second_moment = (at.effects * data.weights) @ at.effects.T * data.dof / at.rss
         factor = np.linalg.cholesky((second_moment + at.shrink @ data.weights) / data.weights.sum())
     entries, convergence = minimize(lambda x: profile(x).newton_terms(), factor[lower])
-    at = profile(entries)
+    # Exactly zero, lest rounding pass for a difference between subjects.
+    at = profile(entries * (np.abs(entries).max() > NEGLIGIBLE))
     if at.rss < 1e-11 * data.dof:
         raise FitError(
             "The random effects explain the marker exactly, so its error variance is zero. "

@@ -8,9 +8,9 @@ from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.formulas import build_design, measurements, parse, visit_rows
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.errors import CollinearityError, FitError, FormulaError, check_option, listing
-from jointsurv.longitudinal.likelihood import Solution, fit_mixed
-from jointsurv.longitudinal.prediction import Measurements, Specification
-from jointsurv.longitudinal.results import MixedCall, MixedFit, MixedGroup
+from jointsurv.longitudinal.likelihood import NEGLIGIBLE, Solution, fit_mixed
+from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Specification
+from jointsurv.longitudinal.results import MixedCall, MixedFit
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import first_dependent
 
@@ -74,9 +74,10 @@ def mixed_model(
         if len(own.time) == 0:
             continue
         try:
-            groups.append(MixedGroup(label, own, _solve(model, own, cohort.weights, method)))
+            solution = _solve(model, own, cohort.weights, method)
         except FitError as error:
             raise error if by is None else type(error)(f"In group {label!r}: {error}") from None
+        groups.append(MixedGroup(label, own, solution, own.subject[own.first]))
     return MixedFit.of(cohort, MixedCall(formula, random, method, by), model, groups)
 
 
@@ -112,7 +113,7 @@ def _boundary(solution: Solution, random: Array, names: list[str]) -> tuple[str,
     if solution.rank == len(names):
         return ()
     contribution = np.linalg.norm(solution.factor, axis=1) * np.sqrt(np.mean(random**2, axis=0))
-    flat = [name for name, size in zip(names, contribution, strict=True) if size < 1e-4]
+    flat = [name for name, size in zip(names, contribution, strict=True) if size < NEGLIGIBLE]
     rest = [name for name in names if name not in flat]
     correlated = [f"correlation of {', '.join(rest)}"] if solution.rank < len(rest) else []
     return (*(f"variance of {name}" for name in flat), *correlated)

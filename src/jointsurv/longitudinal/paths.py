@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -10,6 +11,21 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import Column, Design, Rows, subject_rows
 from jointsurv.errors import DataError, FormulaError
 from jointsurv.numerics import Array
+
+PREDICT_FROM = ("history", "all_visits")
+
+
+class Source(Protocol):
+    """A fitted model behind a path, through which the subjects of `cohort` influence it."""
+
+    @property
+    def cohort(self) -> Cohort: ...
+
+    def pullback(self, gradient: Array) -> Array:
+        """The derivative of some estimates in each subject's weight, subject by estimate.
+
+        `gradient` is theirs in the path's coefficients: basis function by estimate by piece.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +41,15 @@ class Path:
         A row for each piece.
     basis : callable
         From times to a matrix with a row for each.
-    pullback : callable, optional
-        From the gradient of some estimates in `coefficients` (piece, basis function, estimate)
-        to their derivative in each subject's weight through the fitted marker model.
+    source : Source, optional
+        The fitted model that predicted the coefficients, if one did.
     """
 
     subject: Array
     start: Array
     coefficients: Array
     basis: Callable[[Array], Array]
-    pullback: Callable[[Array], Array] | None = None
+    source: Source | None = None
 
     def at(self, subjects: Array, times: Array) -> Array:
         """The value for each pair of subject position and time; NaN before any measurement."""
@@ -85,13 +100,23 @@ class SeparatedDesign:
         """Each column's function of the subject, a row for each subject."""
         return self.of_subject.matrix(subject_rows(cohort))
 
-    @property
-    def time_keys(self) -> list[frozenset[tuple[str, bytes]]]:
-        """A key for each column, equal where two columns share their function of time."""
-        return [
+    @cached_property
+    def function(self) -> Array:
+        """For each column, which of the distinct functions of time in `basis` it has."""
+        keys = [
             frozenset((factor.expression.text, weights.tobytes()) for factor, weights in c.parts)
             for c in self.of_time.columns
         ]
+        distinct = list(dict.fromkeys(keys))
+        return np.array([distinct.index(key) for key in keys])
+
+    def basis(self, times: Array) -> Array:
+        """The distinct functions of time, a row for each time."""
+        return self.time_part(times)[:, np.unique(self.function, return_index=True)[1]]
+
+    def on_basis(self, terms: Array) -> Array:
+        """From each column's multiple of its function of time to coefficients on `basis`."""
+        return terms @ (self.function[:, None] == np.arange(self.function.max() + 1))
 
 
 def separate(design: Design, cohort: Cohort) -> SeparatedDesign:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import Design, Expression, measurements, visit_rows
 from jointsurv.longitudinal.likelihood import Solution, shrinkage
-from jointsurv.longitudinal.paths import Path, separate
+from jointsurv.longitudinal.paths import Path, SeparatedDesign, separate
 from jointsurv.numerics import Array
 
 
@@ -101,53 +102,59 @@ class Predictor:
         return np.asarray(of_alpha), np.einsum("ac,aob,bd->cdo", back, left @ right.T, back)
 
 
-def predicted_path(
-    model: Specification,
-    cohort: Cohort,
-    groups: Sequence[tuple[Measurements, Solution]],
-    history: bool,
-) -> Path:
-    """The path x(t)′α + z(t)′b(t), where each group of subjects has its own solution.
+@dataclass(frozen=True, eq=False)
+class MixedGroup:
+    """A group's measurements and solution, and the positions of the subjects it was fitted to."""
 
-    Its `pullback` is valid only on the cohort that the solutions were fitted to.
-    """
-    design = separate(Design(model.fixed.columns + model.random.columns), cohort)
-    keys = design.time_keys
-    distinct = list(dict.fromkeys(keys))
-    function = np.array([distinct.index(key) for key in keys])
-    representative = [keys.index(key) for key in distinct]
-    of_subject = design.subject_part(cohort)
-    n_fixed = len(model.fixed.columns)
+    label: Any
+    data: Measurements
+    solution: Solution
+    subjects: Array
 
-    predictors = [Predictor(data, solution, history) for data, solution in groups]
-    subjects = [p.data.subject[p.rows] for p in predictors]
-    coefficients = []
-    for predictor, subject in zip(predictors, subjects, strict=True):
-        terms = of_subject[subject]
-        terms[:, :n_fixed] *= predictor.solution.alpha
-        terms[:, n_fixed:] *= predictor.effects
-        coefficients.append(terms @ (function[:, None] == np.arange(len(distinct))))
-    order = np.argsort(np.concatenate(subjects), kind="stable")
-    places = np.split(np.argsort(order, kind="stable"), np.cumsum([len(s) for s in subjects])[:-1])
 
-    def pullback(gradient: Array) -> Array:
-        influence = np.zeros((len(cohort), gradient.shape[2]))
-        for predictor, subject, place in zip(predictors, subjects, places, strict=True):
-            by_function = np.ascontiguousarray(gradient[place].transpose(1, 2, 0))
-            scale = of_subject[subject].T
-            direct = [by_function[function[j]] @ scale[j] for j in range(n_fixed)]
-            of_effects = by_function[function[n_fixed:]] * scale[n_fixed:, None]
-            of_alpha, of_psi = predictor.pullback(of_effects)
-            alpha_influence, psi_influence = predictor.solution.influence
-            influence[predictor.data.subject[predictor.first]] = alpha_influence @ (
-                of_alpha + direct
-            ) + np.tensordot(psi_influence, of_psi, 2)
+def path_design(model: Specification, cohort: Cohort) -> SeparatedDesign:
+    """The fixed and then the random columns, each apart as time times subject."""
+    return separate(Design(model.fixed.columns + model.random.columns), cohort)
+
+
+class PathPredictor:
+    """The path x(t)′α + z(t)′b(t) of the subjects of `new`, from a model fitted to `cohort`."""
+
+    def __init__(
+        self,
+        model: Specification,
+        cohort: Cohort,
+        new: Cohort,
+        groups: Sequence[MixedGroup],
+        history: bool,
+    ) -> None:
+        self.cohort, self.groups, self.n_fixed = cohort, groups, len(model.fixed.columns)
+        self.design = path_design(model, new)
+        self.predictors = [Predictor(group.data, group.solution, history) for group in groups]
+        subject = np.concatenate([p.data.subject[p.rows] for p in self.predictors])
+        self.order = np.argsort(subject, kind="stable")
+        self.subject = subject[self.order]
+        self.scale = self.design.subject_part(new).T.take(subject, axis=1)
+
+    def path(self) -> Path:
+        parameters = [
+            np.vstack([np.repeat(p.solution.alpha[:, None], len(p.rows), axis=1), p.effects.T])
+            for p in self.predictors
+        ]
+        terms = (self.scale * np.hstack(parameters)).take(self.order, axis=1)
+        start = np.concatenate([p.data.time[p.rows] for p in self.predictors])[self.order]
+        return Path(self.subject, start, self.design.on_basis(terms.T), self.design.basis, self)
+
+    def pullback(self, gradient: Array) -> Array:
+        influence = np.zeros((len(self.cohort), gradient.shape[1]))
+        by_group = gradient.take(np.argsort(self.order, kind="stable"), axis=2)
+        of_parameters = by_group[self.design.function] * self.scale[:, None]
+        ends = np.cumsum([len(predictor.rows) for predictor in self.predictors])
+        for group, predictor, own in zip(
+            self.groups, self.predictors, np.split(of_parameters, ends[:-1], axis=2), strict=True
+        ):
+            of_alpha, of_psi = predictor.pullback(own[self.n_fixed :])
+            of_alpha += own[: self.n_fixed].sum(axis=2)
+            on_alpha, on_psi = group.solution.influence
+            influence[group.subjects] = on_alpha @ of_alpha + np.tensordot(on_psi, of_psi, 2)
         return influence
-
-    return Path(
-        subject=np.concatenate(subjects)[order],
-        start=np.concatenate([p.data.time[p.rows] for p in predictors])[order],
-        coefficients=np.concatenate(coefficients)[order],
-        basis=lambda times: design.time_part(times)[:, representative],
-        pullback=pullback,
-    )

@@ -7,25 +7,24 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.formulas import measurements
 from jointsurv.cohort.groups import Grouping, Labelling, group_codes, regroup
 from jointsurv.errors import DataError, OptionError, check_option, listing
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.inference.summary import Summary
-from jointsurv.longitudinal.likelihood import Solution
-from jointsurv.longitudinal.paths import Path, pieces_at, separate
+from jointsurv.longitudinal.paths import PREDICT_FROM, Path, pieces_at, separate
 from jointsurv.longitudinal.prediction import (
     Measurements,
+    MixedGroup,
+    PathPredictor,
     Predictor,
     Specification,
     measure,
-    predicted_path,
+    path_design,
 )
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
-
-PREDICT_FROM = ("history", "all_visits")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +35,6 @@ class MixedCall:
     random: str | None
     method: str
     by: Grouping | None
-
-
-@dataclass(frozen=True, eq=False)
-class MixedGroup:
-    """The data and the solution of one group of subjects."""
-
-    label: Any
-    data: Measurements
-    solution: Solution
-
-    @property
-    def subjects(self) -> Array:
-        return self.data.subject[self.data.first]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -151,22 +137,43 @@ class MixedFit(Estimates):
     def path(self, cohort: Cohort, predict_from: str = "history") -> Path:
         """The predicted path of each subject of `cohort`, in the form that hazard models use."""
         check_option("predict_from", predict_from, PREDICT_FROM)
-        return predicted_path(self.model, cohort, self._split(cohort), predict_from == "history")
+        history = predict_from == "history"
+        return PathPredictor(self.model, self.cohort, cohort, self._split(cohort), history).path()
 
-    def _split(self, cohort: Cohort) -> list[tuple[Measurements, Solution]]:
+    def draw(self, cohort: Cohort, rng: np.random.Generator) -> tuple[Path, Array]:
+        """A new true path from the fitted model for each subject, and the error's SD for each."""
+        design = path_design(self.model, cohort)
+        terms, sigma = design.subject_part(cohort), np.zeros(len(cohort))
+        for group in self._split(cohort):
+            own, solution = np.unique(group.data.subject), group.solution
+            effects = (
+                rng.normal(0, solution.sigma, (len(own), len(solution.factor))) @ solution.factor.T
+            )
+            terms[own] *= np.hstack([np.tile(solution.alpha, (len(own), 1)), effects])
+            sigma[own] = solution.sigma
+        always = np.full(len(cohort), -np.inf)
+        return Path(np.arange(len(cohort)), always, design.on_basis(terms), design.basis), sigma
+
+    def _split(self, cohort: Cohort) -> list[MixedGroup]:
+        """The fitted groups, each with the measurements of its members in `cohort`."""
         if cohort is self.cohort:
-            return [(group.data, group.solution) for group in self.groups]
+            return list(self.groups)
+        require_cohort(cohort)
+        if cohort.unit and self.cohort.unit and cohort.unit != self.cohort.unit:
+            raise DataError(f"The model's time is in {self.cohort.unit}, not {cohort.unit}.")
         data = measure(self.model, cohort)
         if self.call.by is None:
-            return [(data, self.groups[0].solution)]
-        solutions = {group.label: group.solution for group in self.groups}
+            return [replace(self.groups[0], data=data)]
+        fitted = {group.label: group for group in self.groups}
         by = self.call.by.labels if isinstance(self.call.by, Labelling) else self.call.by
         codes, labels = group_codes(cohort, by, "by", np.isin(np.arange(len(cohort)), data.subject))
         present = np.unique(codes[data.subject])
-        unseen = [labels[code] for code in present if labels[code] not in solutions]
+        unseen = [labels[code] for code in present if labels[code] not in fitted]
         if unseen:
             raise DataError(f"The model was fitted to no group {listing(unseen)}.")
-        return [(data.take(codes[data.subject] == c), solutions[labels[c]]) for c in present]
+        return [
+            replace(fitted[labels[c]], data=data.take(codes[data.subject] == c)) for c in present
+        ]
 
     def predict(
         self,
@@ -196,7 +203,8 @@ class MixedFit(Estimates):
         check_option("predict_from", predict_from, PREDICT_FROM)
         cohort = self.cohort if cohort is None else cohort
         tables = []
-        for data, solution in self._split(cohort):
+        for group in self._split(cohort):
+            data, solution = group.data, group.solution
             at = data if times is None else self._on_grid(cohort, data, times)
             predictor = Predictor(data, solution, history=predict_from == "history")
             start = data.time if predictor.history else np.full(len(predictor.rows), -np.inf)

@@ -1,5 +1,24 @@
 """Synthetic cohorts with known truths, and the runner of simulation studies."""
 
+from jointsurv.simulate.design import Design
+from jointsurv.simulate.scenarios import (
+    irregular_visits,
+    power_censoring,
+    scenario,
+    smooth_design,
+    step_effect,
+    two_group_design,
+)
 from jointsurv.simulate.study import Study, run_study
 
-__all__ = ["Study", "run_study"]
+__all__ = [
+    "Design",
+    "Study",
+    "irregular_visits",
+    "power_censoring",
+    "run_study",
+    "scenario",
+    "smooth_design",
+    "step_effect",
+    "two_group_design",
+]

@@ -1,0 +1,1 @@
+"""Average effects that do not depend on how a study was censored."""

@@ -1,0 +1,157 @@
+"""The window of time that the data support, with its censoring weights and risk sets."""
+
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+
+import numpy as np
+
+from jointsurv.errors import HorizonError, OptionError
+from jointsurv.numerics import Array
+from jointsurv.survival.censoring import CensoringWeights
+from jointsurv.survival.counts import Timeline, reciprocal
+from jointsurv.survival.data import HazardData
+from jointsurv.survival.equations import require_identified
+from jointsurv.survival.risk_sets import RiskSets, risk_sets
+
+# A group that is still recruiting needs this many at risk, or one death could end its curve.
+SMALLEST_OPEN_GROUP = 5
+
+
+@dataclass(frozen=True)
+class Guards:
+    """The limits that keep the weights stable; see `average_effect`."""
+
+    min_at_risk: int
+    min_uncensored: float
+
+    def __post_init__(self) -> None:
+        if not self.min_at_risk >= 1 or not 0 <= self.min_uncensored <= 1:
+            raise OptionError("min_at_risk must be at least 1, and min_uncensored from 0 to 1.")
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """The events in (start, horizon], and why the data support nothing later, if that is known."""
+
+    start: float
+    horizon: float
+    limit: str | None
+    censoring: CensoringWeights
+    sets: RiskSets
+
+
+def supported_window(
+    data: HazardData,
+    groups: tuple[Array, list],
+    averaged: Array,
+    guards: Guards,
+    start: float | None,
+    horizon: float | None,
+) -> Window:
+    """The window asked for, or the longest usable one; a request beyond that is an error."""
+    for name, value in (("start", start), ("horizon", horizon)):
+        if value is not None and not (np.isreal(value) and np.ndim(value) == 0 and value == value):
+            raise OptionError(f"{name}={value!r} must be a number on the cohort's time axis.")
+    if start is not None and horizon is not None and start >= horizon:
+        raise OptionError(f"start={start} must come before horizon={horizon}.")
+    cohort, used, slack = data.cohort, data.at_risk, data.cohort.tolerance
+    codes, labels = groups
+    line = Timeline(data.entry[used], cohort.exit_time[used], codes[used], len(labels))
+    first, last, limit = _well_attended(data, line, guards, start)
+    earliest = float(line.times[first - 1])
+    if start is not None and start < earliest - slack and first > 1:
+        raise HorizonError(
+            f"start={start} is too early: too few subjects have entered. The first usable time is "
+            f"{_rounded(earliest, ROUND_CEILING)}; min_at_risk and min_uncensored set the limit."
+        )
+    begin = earliest if start is None else max(float(start), earliest)
+    # Early risk sets that are too thin to use are too thin to estimate survival from.
+    origin = begin + slack if first > 1 else -np.inf
+    censoring = CensoringWeights(line, used, codes, cohort.weights, cohort.status > 0, origin)
+    first = int(np.searchsorted(line.times, begin + slack, "right"))
+    last, limit = _well_observed(censoring, labels, guards, first, last, limit)
+    latest = float(line.times[last])
+    end = latest if horizon is None else min(float(horizon), latest)
+    if end <= begin:
+        raise HorizonError(f"No usable time lies between {begin:g} and {end:g}: {limit}.")
+    sets = risk_sets(data, begin + slack, end + slack, censoring)
+    require_identified(sets, data.names)
+
+    # An effect is undefined while everyone at risk has the same value.
+    varying = [sets.time[sets.variance[:, term] > 0] for term in averaged]
+    flat_start = sets.time[sets.time < max(times.min() for times in varying)]
+    if len(flat_start):
+        if start is None:
+            return supported_window(data, groups, averaged, guards, flat_start.max(), horizon)
+        raise HorizonError(
+            f"start={start} is too early: an averaged term does not yet vary. The first usable "
+            f"time is {_rounded(flat_start.max(), ROUND_CEILING)}."
+        )
+    shortest = min(range(len(averaged)), key=lambda place: varying[place].max())
+    if varying[shortest].max() < sets.time.max():
+        latest = end = float(varying[shortest].max())
+        limit = f"{data.names[averaged[shortest]]!r} no longer varies among those at risk"
+        sets = risk_sets(data, begin + slack, end + slack, censoring)
+    if horizon is not None and horizon > latest + slack:
+        raise HorizonError(
+            f"horizon={horizon} is more than the data support: {limit}. The last usable time is "
+            f"{_rounded(latest, ROUND_FLOOR)}."
+        )
+    return Window(begin, end, limit if horizon is None else None, censoring, sets)
+
+
+def _well_attended(
+    data: HazardData, line: Timeline, guards: Guards, start: float | None
+) -> tuple[int, int, str]:
+    """The run of positions with enough at risk that holds `start`, or else the most events."""
+    heads = line.at_risk()
+    crowded = heads.sum(axis=0) >= guards.min_at_risk
+    recruiting = np.cumsum(line.entering()[:, ::-1], axis=1)[:, ::-1] > 0
+    thin = recruiting & (heads < min(SMALLEST_OPEN_GROUP, guards.min_at_risk))
+    weight = line.at_risk(data.cohort.weights[data.at_risk])
+    growing = np.arange(len(line.times)) < weight.argmax(axis=1)[:, None]
+    thin |= growing & (weight < guards.min_uncensored * weight.max(axis=1, keepdims=True))
+    usable = crowded & ~thin.any(axis=0)
+    if not usable.any():
+        reason = (
+            f"fewer than min_at_risk={guards.min_at_risk} subjects are ever at risk together"
+            if not crowded.any()
+            else "the censoring groups are never all under observation together; try "
+            "censoring='pooled'"
+        )
+        raise HorizonError(f"The data support no window of time: {reason}.")
+    begins, ends = np.flatnonzero(np.diff(usable, prepend=False, append=False)).reshape(-1, 2).T
+    if start is None:
+        events = np.cumsum(line.leaving(data.event[data.at_risk]).sum(axis=0))
+        run = int((events[ends - 1] - events[begins - 1]).argmax())
+    else:
+        run = min(int(np.searchsorted(line.times[ends - 1], start, "right")), len(ends) - 1)
+    if ends[run] == len(usable):
+        limit = "follow-up ends"
+    elif crowded[ends[run]]:
+        limit = "a censoring group runs low before its last members enter"
+    else:
+        limit = f"fewer than min_at_risk={guards.min_at_risk} subjects remain at risk"
+    return int(begins[run]), int(ends[run]) - 1, limit
+
+
+def _well_observed(
+    censoring: CensoringWeights, labels: list, guards: Guards, first: int, last: int, limit: str
+) -> tuple[int, str]:
+    """Cut the run where a group that has survivors is nearly all censored."""
+    # 1/W is the chance of being under observation. It peaks at one when all enter together.
+    observed = reciprocal(censoring.values)
+    peak = np.maximum.accumulate(observed, axis=1)
+    scarce = (observed < (guards.min_uncensored - 1e-12) * peak) | (observed == 0)
+    failing = (scarce & (censoring.survival > 0))[:, first : last + 1]
+    if not failing.any():
+        return last, limit
+    offset = int(failing.any(axis=0).argmax())
+    group = f" in group {labels[failing[:, offset].argmax()]!r}" if len(labels) > 1 else ""
+    reason = f"the share uncensored{group} falls below min_uncensored={guards.min_uncensored}"
+    return first + offset - 1, reason
+
+
+def _rounded(time: float, direction: str) -> str:
+    """A time for a message, rounded towards the side on which it can be passed back."""
+    return f"{float(Context(prec=6, rounding=direction).create_decimal(repr(float(time)))):g}"

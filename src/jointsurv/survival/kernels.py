@@ -1,0 +1,245 @@
+"""Products with the matrix of relative risks, which is never stored.
+
+Row j, with features cⱼ (the first is one), belongs to the risk sets lo[j] ≤ k < hi[j], and its
+entry there is R[j, k] = weight[j]·exp(slopes[k]′cⱼ). Two products serve every estimator:
+
+- moments: for each set, Σⱼ R[j, k] cⱼcⱼ′, as its upper triangle;
+- totals: for each row, Σₖ R[j, k] cⱼ′forms[k].
+
+When slopes change from set to set, R is made a small tile at a time. When they do not, the
+exponential folds into the weight and a product takes n log n steps on a segment tree. A running
+sum would be quicker still, but subtracting those who leave ruins it when risks differ widely.
+"""
+
+import numba
+import numpy as np
+
+from jointsurv.numerics import Array
+from jointsurv.numerics.exponential import bounded_exp
+
+TILE_SETS = 32
+TILE_ROWS = 128
+
+kernel = numba.njit(cache=True, fastmath={"contract"}, error_model="numpy")
+inlined = numba.njit(inline="always")
+
+
+@inlined
+def _put_products(features: Array, row: int, weight: float, out: Array, place: int) -> None:
+    entry = 0
+    for a in range(features.shape[1]):
+        scaled = weight * features[row, a]
+        for b in range(a, features.shape[1]):
+            out[place, entry] = scaled * features[row, b]
+            entry += 1
+
+
+@inlined
+def _add_row(target: Array, to: int, source: Array, origin: int) -> None:
+    for column in range(target.shape[1]):
+        target[to, column] += source[origin, column]
+
+
+@inlined
+def _add_contraction(
+    features: Array, row: int, weight: float, summed: Array, place: int, out: Array
+) -> None:
+    width = out.shape[1]
+    for a in range(features.shape[1]):
+        scaled = weight * features[row, a]
+        for column in range(width):
+            out[row, column] += scaled * summed[place, numba.uint64(a * width + column)]
+
+
+@kernel
+def _open_tile(lo: Array, hi: Array, slopes: Array, first: int, rows: Array, tile: Array) -> int:
+    """Fill in the rows that reach a tile's sets and its transposed slopes; count those rows."""
+    for k in range(TILE_SETS):
+        for a in range(slopes.shape[1]):
+            tile[a, k] = slopes[min(first + k, len(slopes) - 1), a]
+    count = numba.uint64(0)
+    for j in range(len(lo)):
+        rows[count] = j
+        count += numba.uint64((lo[j] < first + TILE_SETS) & (hi[j] > first))
+    return int(numba.int64(count))
+
+
+@kernel
+def _fill_risks(
+    features: Array, lo: Array, hi: Array, tile: Array, first: int, rows: Array, work: tuple
+) -> Array:
+    """exp(slopes′c) for some rows on a tile's sets, and zero where they are not at risk."""
+    gathered, risks = work[0][: len(rows)], work[1][: len(rows)]
+    for place in range(len(rows)):
+        for a in range(features.shape[1]):
+            gathered[place, a] = features[rows[place], a]
+    np.dot(gathered, tile, risks)
+    for place in range(len(rows)):
+        begin, end = lo[rows[place]] - first, hi[rows[place]] - first
+        for k in range(risks.shape[1]):
+            risk = bounded_exp(risks[place, k])
+            risks[place, k] = risk if (k >= begin) & (k < end) else 0.0
+    return risks
+
+
+@kernel
+def tiled_moments(features: Array, weight: Array, lo: Array, hi: Array, slopes: Array) -> Array:
+    n_sets, size = slopes.shape
+    n_moments = size * (size + 1) // 2
+    moments = np.zeros((n_sets + TILE_SETS, n_moments))
+    reaching, tile = np.empty(len(lo) + 1, np.uint64), np.empty((size, TILE_SETS))
+    work = np.empty((TILE_ROWS, size)), np.empty((TILE_ROWS, TILE_SETS))
+    products, partial = np.empty((TILE_ROWS, n_moments)), np.empty((TILE_SETS, n_moments))
+    for first in range(0, n_sets, TILE_SETS):
+        count = _open_tile(lo, hi, slopes, first, reaching, tile)
+        for begin in range(0, count, TILE_ROWS):
+            rows = reaching[begin : min(begin + TILE_ROWS, count)]
+            risks = _fill_risks(features, lo, hi, tile, first, rows, work)
+            for place in range(len(rows)):
+                _put_products(features, rows[place], weight[rows[place]], products, place)
+            np.dot(risks.T, products[: len(rows)], partial)
+            for k in range(TILE_SETS):
+                _add_row(moments, first + k, partial, k)
+    return moments[:n_sets]
+
+
+@kernel
+def tiled_totals(
+    features: Array, weight: Array, lo: Array, hi: Array, slopes: Array, forms: Array
+) -> Array:
+    n_sets, size = slopes.shape
+    totals = np.zeros((len(lo), forms.shape[1] // size))
+    reaching, tile = np.empty(len(lo) + 1, np.uint64), np.empty((size, TILE_SETS))
+    work = np.empty((TILE_ROWS, size)), np.empty((TILE_ROWS, TILE_SETS))
+    summed = np.empty((TILE_ROWS, forms.shape[1]))
+    for first in range(0, n_sets, TILE_SETS):
+        count = _open_tile(lo, hi, slopes, first, reaching, tile)
+        tile_forms = np.zeros((TILE_SETS, forms.shape[1]))
+        for k in range(min(TILE_SETS, n_sets - first)):
+            _add_row(tile_forms, k, forms, first + k)
+        for begin in range(0, count, TILE_ROWS):
+            rows = reaching[begin : min(begin + TILE_ROWS, count)]
+            risks = _fill_risks(features, lo, hi, tile, first, rows, work)
+            np.dot(risks, tile_forms, summed[: len(rows)])
+            for place in range(len(rows)):
+                _add_contraction(features, rows[place], weight[rows[place]], summed, place, totals)
+    return totals
+
+
+@inlined
+def _cover(begin: int, end: int, n_sets: int, nodes: Array) -> int:
+    """The nodes that cover sets begin to end - 1, and how many they are.
+
+    Node 1 is the root, n_sets + k is the leaf of set k, and 2·n_sets + k stands for sets 0 to k:
+    the usual range, which then costs one step.
+    """
+    if begin == 0:
+        nodes[0] = 2 * n_sets + end - 1
+        return 1
+    count, begin, end = 0, begin + n_sets, end + n_sets
+    while begin < end:
+        nodes[count] = begin
+        count += begin & 1
+        nodes[count] = end - 1
+        count += end & 1
+        begin, end = (begin + 1) >> 1, end >> 1
+    return count
+
+
+@kernel
+def steady_moments(features: Array, weight: Array, lo: Array, hi: Array, n_sets: int) -> Array:
+    size = features.shape[1]
+    tree = np.zeros((3 * n_sets + 1, size * (size + 1) // 2))
+    products, nodes = np.empty((1, tree.shape[1])), np.empty(128, np.uint64)
+    for row in range(len(lo)):
+        _put_products(features, row, weight[row], products, 0)
+        for place in range(_cover(lo[row], hi[row], n_sets, nodes)):
+            _add_row(tree, nodes[place], products, 0)
+    for node in range(2, 2 * n_sets):
+        _add_row(tree, node, tree, node >> 1)
+    for node in range(3 * n_sets - 1, 2 * n_sets - 1, -1):
+        _add_row(tree, node, tree, node + 1)
+        _add_row(tree, node - n_sets, tree, node)
+    return tree[n_sets : 2 * n_sets]
+
+
+@kernel
+def steady_totals(features: Array, weight: Array, lo: Array, hi: Array, forms: Array) -> Array:
+    n_sets = len(forms)
+    tree = np.zeros((3 * n_sets, forms.shape[1]))
+    for k in range(n_sets):
+        _add_row(tree, n_sets + k, forms, k)
+        _add_row(tree, 2 * n_sets + k, forms, k)
+        if k > 0:
+            _add_row(tree, 2 * n_sets + k, tree, 2 * n_sets + k - 1)
+    for node in range(2 * n_sets - 1, 1, -1):
+        _add_row(tree, node >> 1, tree, node)
+    totals = np.zeros((len(lo), forms.shape[1] // features.shape[1]))
+    summed, nodes = np.empty((1, forms.shape[1])), np.empty(128, np.uint64)
+    for row in range(len(lo)):
+        for column in range(summed.shape[1]):
+            summed[0, column] = 0.0
+        for place in range(_cover(lo[row], hi[row], n_sets, nodes)):
+            _add_row(summed, 0, tree, nodes[place])
+        _add_contraction(features, row, weight[row], summed, 0, totals)
+    return totals
+
+
+@kernel
+def term_moments(moments: Array, loading: Array, owner: Array, size: int) -> Array:
+    """From packed moments of the features to the full matrix for (1, u).
+
+    Component owner[a] of (1, u) is the sum of loading[k, a]·c[a] over its features a.
+    """
+    full = np.zeros((len(moments), size, size))
+    for k in range(len(moments)):
+        entry = 0
+        for a in range(len(owner)):
+            for b in range(a, len(owner)):
+                value = moments[k, entry] * loading[k, a] * loading[k, b]
+                full[k, owner[a], owner[b]] += value
+                if a != b:
+                    full[k, owner[b], owner[a]] += value
+                entry += 1
+    return full
+
+
+@kernel
+def resolve_ties(
+    moments: Array, bounds: Array, values: Array, risks: Array, mass: Array, efron: bool
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Compare each set's events with their risk set: the one place where ties are handled.
+
+    Each of d tied events carries mass/d, and under Efron's rule the l-th of them meets a risk set
+    from which a fraction l/d of all d has been removed. `values` holds (1, u) for each event.
+
+    Returns, for each set: the mean of (1, u) averaged over its events; the information; the sum
+    over events of (mass/d)·mean/denominator; that sum with each term times l/d; and the mean log
+    denominator.
+    """
+    n_sets, size = moments.shape[:2]
+    centre, information = np.zeros((n_sets, size)), np.zeros((n_sets, size - 1, size - 1))
+    drift, tie_drift = np.zeros((n_sets, size)), np.zeros((n_sets, size))
+    log_total, tied, mean = np.zeros(n_sets), np.zeros((size, size)), np.empty(size)
+    for k in range(n_sets):
+        rounds = bounds[k + 1] - bounds[k] if efron else 1
+        if rounds > 1:
+            tied[:] = 0.0
+            for event in range(bounds[k], bounds[k + 1]):
+                for a in range(size):
+                    for b in range(size):
+                        tied[a, b] += risks[event] * values[event, a] * values[event, b]
+        for step in range(rounds):
+            removed, share = step / rounds, mass[k] / rounds
+            total = moments[k, 0, 0] - removed * tied[0, 0]
+            log_total[k] += np.log(total) / rounds
+            for a in range(size):
+                mean[a] = (moments[k, 0, a] - removed * tied[0, a]) / total
+                centre[k, a] += mean[a] / rounds
+                drift[k, a] += share * mean[a] / total
+                tie_drift[k, a] += removed * share * mean[a] / total
+            for a in range(1, size):
+                for b in range(1, size):
+                    second = (moments[k, a, b] - removed * tied[a, b]) / total
+                    information[k, a - 1, b - 1] += share * (second - mean[a] * mean[b])
+    return centre, information, drift, tie_drift, log_total

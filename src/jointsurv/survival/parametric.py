@@ -1,0 +1,132 @@
+"""The parametric bootstrap's cohorts: draws from a fitted two-stage model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.errors import OptionError
+from jointsurv.longitudinal.paths import Path
+from jointsurv.longitudinal.results import MixedFit
+from jointsurv.numerics import Array
+from jointsurv.survival.counts import Timeline
+from jointsurv.survival.influence import Solved
+from jointsurv.survival.sampling import blocks, sample_event_times
+
+
+class FittedWorld:
+    """The same subjects, with new random effects, measurement errors and event times.
+
+    Subjects keep their covariates, entry and visit times, and whatever ended their follow-up
+    other than the event. One who had the event gets such an end from those who outlasted them,
+    and further visits at gaps drawn from the cohort's. Markers are drawn independently.
+    """
+
+    def __init__(self, solved: Solved) -> None:
+        data, sets = solved.data, solved.at.equations.sets
+        self.fits = [marker for marker in data.markers if isinstance(marker, MixedFit)]
+        if len(self.fits) < len(data.markers):
+            raise OptionError("The parametric bootstrap needs a mixed model for every marker.")
+        self.cohort = data.cohort.select(data.cohort.ids[data.at_risk])
+        self.entry, self.event = data.entry[data.at_risk], data.event[data.at_risk]
+        self.adjusters, self.stratum = data.adjusters[data.at_risk], data.stratum[data.at_risk]
+        self.group = np.zeros(len(self.cohort), dtype=np.intp)
+        if solved.censoring is not None:
+            self.group = solved.censoring.group[data.at_risk]
+        self.time, self.set_stratum = sets.time, sets.stratum
+        self.coefficients, self.log_baseline = solved.at.coefficients, solved.at.log_baseline
+        # The hazard is fitted only from the last event before the window to the last within it.
+        earlier = self.cohort.exit_time[self.event & (self.cohort.exit_time < sets.time.min())]
+        self.begin = earlier.max(initial=self.entry.min())
+
+    @property
+    def markers(self) -> list[MixedFit]:
+        """The markers, set to refit themselves on the column that `draw` names after them."""
+        return [
+            replace(fit, call=replace(fit.call, formula=f"`{fit.name}` ~{terms}"))
+            for fit in self.fits
+            for terms in [fit.call.formula.partition("~")[2]]
+        ]
+
+    def draw(self, rng: np.random.Generator) -> Cohort:
+        cohort, roles = self.cohort, self.cohort.roles
+        truths = [fit.draw(cohort, rng) for fit in self.fits]
+        event_time = self._event_times([path for path, _ in truths], rng)
+        other_exit, other_status = self._other_exits(rng)
+        exit = np.minimum(event_time, other_exit)
+        status = np.where(event_time <= other_exit, cohort.status[self.event][0], other_status)
+        subjects = cohort.subjects.drop(columns=[fit.name for fit in self.fits], errors="ignore")
+        subjects = subjects.assign(**{str(roles.exit): exit, str(roles.event): status})
+        visits = None
+        if self.fits:
+            subject, time, original = self._visits(exit, rng)
+            visits = pd.DataFrame({roles.id: cohort.ids[subject], roles.time: time})
+            for fit, (path, sigma) in zip(self.fits, truths, strict=True):
+                taken = (original < 0) | np.isin(original, fit.measured(cohort)[0])
+                values = rng.normal(path.at(subject, time), sigma[subject])
+                visits[fit.name] = np.where(taken, values, np.nan)
+        causes = {
+            name: code for code, name in enumerate(cohort.causes, 1) if (status == code).any()
+        }
+        columns = {**vars(roles), "time": roles.time if self.fits else None}
+        drawn = Cohort(visits, subjects, **columns, causes=causes or None, unit=cohort.unit)
+        return drawn.with_weights(cohort.weights)
+
+    def _event_times(self, paths: list[Path], rng: np.random.Generator) -> Array:
+        times = np.full(len(self.cohort), np.inf)
+        for stratum in np.unique(self.set_stratum):
+            own = self.set_stratum == stratum
+            coefficients = self.coefficients[own].T
+            slopes = [
+                path.basis(self.time[own]).T * coefficients[m] for m, path in enumerate(paths)
+            ]
+            features = np.hstack([*(path.coefficients for path in paths), self.adjusters])
+            loading = np.vstack([*slopes, coefficients[len(paths) :]])
+            members, edges = (
+                np.flatnonzero(self.stratum == stratum),
+                np.append(self.begin, self.time[own]),
+            )
+            for block in blocks(len(members), len(edges)):
+                rows = members[block]
+                increments = np.exp(
+                    np.minimum(features[rows] @ loading + self.log_baseline[own], 5)
+                )
+                times[rows] = sample_event_times(edges, increments, rng, self.entry[rows])
+        return times
+
+    def _other_exits(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Each subject's end of follow-up had the event not come, and the status it would carry."""
+        cohort = self.cohort
+        exit, status = cohort.exit_time.copy(), cohort.status.copy()
+        for group in np.unique(self.group):
+            own = np.flatnonzero(self.group == group)
+            line = Timeline(self.entry[own], exit[own], np.zeros(len(own), dtype=np.intp), 1)
+            hazard = line.hazard(cohort.weights[own], ~self.event[own])[1][0]
+            cumulative = np.cumsum(-np.log1p(-np.minimum(hazard, 1 - 1e-12)))
+            cases = self.event[own]
+            reached = cumulative[line.hi[cases] - 2] + rng.exponential(size=cases.sum())
+            position = np.minimum(np.searchsorted(cumulative, reached), len(cumulative) - 1)
+            status_at = np.zeros(len(cumulative), dtype=np.int64)
+            status_at[line.hi[~cases] - 1] = status[own[~cases]]
+            exit[own[cases]], status[own[cases]] = line.times[position], status_at[position]
+        return exit, status
+
+    def _visits(self, exit: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Each visit's subject, its time, and its row in the cohort (-1 for an added one)."""
+        cohort = self.cohort
+        subject, time = [cohort.visit_subject], [cohort.visit_time]
+        gaps = np.diff(cohort.visit_time)[np.diff(cohort.visit_subject) == 0]
+        gaps = gaps[gaps > 0]
+        longer = np.flatnonzero(exit > cohort.exit_time)
+        clock = cohort.visit_time[np.searchsorted(cohort.visit_subject, longer, "right") - 1]
+        while len(longer) and len(gaps):
+            clock = clock + rng.choice(gaps, len(longer))
+            subject.append(longer)
+            time.append(clock)
+            longer, clock = longer[clock < exit[longer]], clock[clock < exit[longer]]
+        subjects, times = np.concatenate(subject), np.concatenate(time)
+        original = np.arange(len(times))
+        original[len(cohort.visit_time) :] = -1
+        kept = times <= exit[subjects]
+        return subjects[kept], times[kept], original[kept]

@@ -1,0 +1,231 @@
+"""Risk sets, and sums over them, without a table of subjects by events.
+
+Every covariate is written u(t) = Σ loading(t)·feature, with features that are fixed within a
+spell: one feature for an adjuster, and one for each function of time in a marker's path.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jointsurv.errors import NoEventsError
+from jointsurv.numerics import Array
+from jointsurv.numerics.exponential import LARGEST_EXPONENT
+from jointsurv.survival import kernels
+from jointsurv.survival.censoring import CensoringWeights
+from jointsurv.survival.data import HazardData
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """The spells that reach a risk set, sorted by censoring group, and the weight of each group."""
+
+    features: Array  # the first is one
+    weight: Array
+    lo: Array  # a spell belongs to sets lo to hi - 1
+    hi: Array
+    bounds: Array  # where each censoring group begins
+    censoring: Array  # group by set
+
+    def _groups(self, slopes: Array | None) -> list[tuple[Array, Array, Array, Array]]:
+        weight = self.weight
+        if slopes is not None and slopes.ndim == 1:
+            exponent = np.clip(self.features @ slopes, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+            weight = weight * np.exp(exponent)
+        parts = map(slice, self.bounds[:-1], self.bounds[1:])
+        return [(self.features[s], weight[s], self.lo[s], self.hi[s]) for s in parts]
+
+    def group_moments(self, slopes: Array | None = None) -> Iterator[Array]:
+        """For each censoring group, each set's packed Σ wW·exp(slopes′c)·cc′.
+
+        `slopes` has a row for each set, is one vector for all, or is zero if None.
+        """
+        for group, censoring in zip(self._groups(slopes), self.censoring, strict=True):
+            if slopes is not None and slopes.ndim == 2:
+                yield kernels.tiled_moments(*group, slopes) * censoring[:, None]
+            else:
+                yield kernels.steady_moments(*group, len(censoring)) * censoring[:, None]
+
+    def totals(self, forms: Array, slopes: Array | None = None) -> Array:
+        """For each spell, the sum over its sets of wW·exp(slopes′c)·c′forms[set]."""
+        flat, totals = forms.reshape(len(forms), -1), []
+        for group, censoring in zip(self._groups(slopes), self.censoring, strict=True):
+            weighted = np.multiply(flat, censoring[:, None], order="C")
+            if slopes is not None and slopes.ndim == 2:
+                totals.append(kernels.tiled_totals(*group, slopes, weighted))
+            else:
+                totals.append(kernels.steady_totals(*group, weighted))
+        return np.concatenate(totals).reshape(-1, *forms.shape[2:])
+
+    def only(self, columns: Array) -> "Members":
+        """The same spells with fewer features."""
+        return replace(self, features=self.features.take(columns, axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class RiskSets:
+    """One risk set for each stratum and event time, in that order.
+
+    Attributes
+    ----------
+    subject, spell : ndarray
+        For each member, its subject and its place in the data's spells.
+    loading : ndarray
+        Set by feature.
+    owner, function : ndarray
+        For each feature, its place in (1, u), and which of a marker's basis functions it goes with.
+    offset : ndarray
+        What centring the features took from u, set by term. It changes only the baseline hazard.
+    event_member, event_set, event_group : ndarray
+        For each event, in the order of the sets.
+    """
+
+    time: Array
+    stratum: Array
+    members: Members
+    subject: Array
+    spell: Array
+    loading: Array
+    owner: Array
+    function: Array
+    offset: Array
+    event_member: Array
+    event_set: Array
+    event_group: Array
+
+    @property
+    def n_terms(self) -> int:
+        return self.offset.shape[1]
+
+    @cached_property
+    def event_bounds(self) -> Array:
+        return np.searchsorted(self.event_set, np.arange(len(self.time) + 1))
+
+    @cached_property
+    def event_censoring(self) -> Array:
+        """The censoring weight W of each event."""
+        return self.members.censoring[self.event_group, self.event_set]
+
+    @cached_property
+    def event_weight(self) -> Array:
+        """The weight wW of each event."""
+        return self.members.weight[self.event_member] * self.event_censoring
+
+    @cached_property
+    def mass(self) -> Array:
+        """The weight of each set's events."""
+        return np.bincount(self.event_set, self.event_weight)
+
+    @cached_property
+    def event_values(self) -> Array:
+        """(1, u) for each event."""
+        loaded = self.members.features[self.event_member] * self.loading[self.event_set]
+        return loaded @ (self.owner[:, None] == np.arange(self.n_terms + 1))
+
+    @cached_property
+    def event_sums(self) -> Array:
+        """Each set's Σ wW·u over its events."""
+        weighted = self.event_weight[:, None] * self.event_values[:, 1:]
+        return np.add.reduceat(weighted, self.event_bounds[:-1])
+
+    def term_moments(self, slopes: Array | None) -> tuple[Array, Array]:
+        """Each set's matrix of moments of (1, u), and by group the features' first moments."""
+        total, by_group = np.zeros(()), []
+        for packed in self.members.group_moments(slopes):
+            total = total + packed
+            by_group.append(packed[:, : len(self.owner)].copy())
+        full = kernels.term_moments(total, self.loading, self.owner, self.n_terms + 1)
+        return full, np.stack(by_group)
+
+    @cached_property
+    def null_moments(self) -> tuple[Array, Array]:
+        """`term_moments` when every coefficient is zero."""
+        return self.term_moments(None)
+
+    @cached_property
+    def mean(self) -> Array:
+        """The weighted mean of u in each set."""
+        moments = self.null_moments[0]
+        return moments[:, 0, 1:] / moments[:, 0, :1]
+
+    @cached_property
+    def variance(self) -> Array:
+        """V(t): the weighted variance of u in each set, zero where only rounding is left."""
+        moments = self.null_moments[0]
+        second = np.diagonal(moments, axis1=1, axis2=2)[:, 1:] / moments[:, 0, :1]
+        variance = second - self.mean**2
+        return np.where(variance > 1e-11 * second, variance, 0.0)
+
+
+def risk_sets(
+    data: HazardData,
+    start: float = -np.inf,
+    horizon: float = np.inf,
+    censoring: CensoringWeights | None = None,
+) -> RiskSets:
+    """The risk sets of the events in (start, horizon]."""
+    cohort, spells = data.cohort, data.spells
+    is_event = data.event & (cohort.exit_time > start) & (cohort.exit_time <= horizon)
+    if not is_event.any():
+        raise NoEventsError(f"There is no event between times {start:g} and {horizon:g}.")
+    times = np.unique(cohort.exit_time[is_event])
+
+    def key(subject: Array, time: Array) -> Array:
+        return data.stratum[subject] * (len(times) + 1) + np.searchsorted(times, time, "right")
+
+    keys = np.unique(key(np.flatnonzero(is_event), cohort.exit_time[is_event]))
+    stratum, rank = np.divmod(keys, len(times) + 1)
+    time = times[rank - 1]
+    lo, hi = key(spells.subject, spells.start), key(spells.subject, spells.stop)
+    if len(data.strata) > 1:
+        lo, hi = np.searchsorted(keys, lo, "right"), np.searchsorted(keys, hi, "right")
+    spell = np.flatnonzero(lo < hi)
+    bounds, weights = np.array([0, len(spell)]), np.ones((1, len(time)))
+    if censoring is not None:
+        spell = spell[np.argsort(censoring.group[spells.subject[spell]], kind="stable")]
+        weights = censoring.at(time)
+        bounds = np.searchsorted(
+            censoring.group[spells.subject[spell]], np.arange(len(weights) + 1)
+        )
+    subject, lo, hi = spells.subject[spell], lo[spell], hi[spell]
+    ending = np.flatnonzero(is_event[subject] & (spells.stop[spell] == cohort.exit_time[subject]))
+    ending = ending[np.argsort(hi[ending], kind="stable")]
+    features, loading, owner, function, offset = _features(data, spell, time)
+    return RiskSets(
+        time,
+        stratum,
+        Members(features, cohort.weights[subject], lo, hi, bounds, weights),
+        subject,
+        spell,
+        loading,
+        owner,
+        function,
+        offset,
+        event_member=ending,
+        event_set=hi[ending] - 1,
+        event_group=np.searchsorted(bounds, ending, "right") - 1,
+    )
+
+
+def _features(data: HazardData, spell: Array, time: Array) -> tuple[Array, ...]:
+    n_markers, n_terms = len(data.paths), len(data.names)
+    blocks = [
+        path.coefficients.T.take(pieces[spell], axis=1)
+        for path, pieces in zip(data.paths, data.spells.pieces, strict=True)
+    ]
+    sizes = [len(block) for block in blocks] + [1] * (n_terms - n_markers)
+    features = np.vstack([*blocks, data.adjusters.T.take(data.spells.subject[spell], axis=1)])
+    bases = [path.basis(time) for path in data.paths]
+    loading = np.hstack([*bases, np.ones((len(time), n_terms - n_markers))])
+    term = np.repeat(np.arange(n_terms), sizes)
+    function = np.concatenate([np.arange(size) for size in sizes])
+    centre = features.mean(axis=1)
+    offset = (loading * centre) @ (term[:, None] == np.arange(n_terms))
+    # A feature that everyone shares is part of the baseline hazard.
+    kept = np.flatnonzero(np.ptp(features, axis=1) > 0)
+    centred = np.ones((len(spell), len(kept) + 1))
+    centred[:, 1:] = (features[kept] - centre[kept, None]).T
+    loading = np.ascontiguousarray(np.hstack([np.ones((len(time), 1)), loading[:, kept]]))
+    return centred, loading, np.append(0, term[kept] + 1), np.append(0, function[kept]), offset

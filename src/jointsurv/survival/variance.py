@@ -1,0 +1,75 @@
+"""The `variance=` option of the hazard models, and the refit that the bootstrap repeats."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.groups import regroup
+from jointsurv.errors import OptionError, check_option
+from jointsurv.inference.bootstrap import Bootstrap, Replicates, bootstrap, resample_subjects
+from jointsurv.numerics import Array
+from jointsurv.survival.data import as_markers
+from jointsurv.survival.influence import RISK_SETS, Solved
+from jointsurv.survival.parametric import FittedWorld
+
+VARIANCES = ("influence", "sandwich", "model", "bootstrap")
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A call of a hazard model, which can be made again on another cohort."""
+
+    function: Callable[..., Any]
+    formula: str
+    options: Mapping[str, Any]
+
+    def on(self, cohort: Cohort, **changes: Any) -> Any:
+        """Repeat the call, refitting its markers and redoing its clusterings."""
+        options = {**self.options, **changes}
+        options["marker"] = [marker.refit(cohort) for marker in as_markers(options["marker"])]
+        for name in {"strata", "censoring"} & set(options):
+            options[name] = regroup(options[name], cohort)
+        return self.function(cohort, self.formula, **options)
+
+
+def read_variance(variance: str | Bootstrap, seed: int = 0) -> str | Bootstrap:
+    """The option, checked, with "bootstrap" spelt out as its settings."""
+    if not isinstance(variance, Bootstrap):
+        check_option("variance", variance, VARIANCES)
+    return Bootstrap(seed=seed) if variance == "bootstrap" else variance
+
+
+def covariance_of(
+    solved: Solved, call: Call, variance: str | Bootstrap
+) -> tuple[Array, Replicates | None]:
+    """The covariance of the estimates, with the bootstrap's replicates if there are any."""
+    if isinstance(variance, Bootstrap):
+        replicates = _replicate(solved, call, variance)
+        return replicates.estimates.cov().to_numpy(), replicates
+    if variance == "model":
+        return solved.gradient.T @ solved.at.model_covariance @ solved.gradient, None
+    return solved.influence.covariance(RISK_SETS if variance == "sandwich" else None), None
+
+
+def _replicate(solved: Solved, call: Call, settings: Bootstrap) -> Replicates:
+    data = solved.data
+    if any(p.source and not p.source.cohort.ids.equals(data.cohort.ids) for p in data.paths):
+        raise OptionError(
+            "The bootstrap refits the marker on each replicate, so it must have been fitted to "
+            "this cohort. Pass marker.refit(cohort)."
+        )
+    draw: Callable[[np.random.Generator], Cohort] = partial(resample_subjects, data.cohort)
+    changes: dict[str, Any] = {"variance": "model"}
+    if settings.parametric:
+        world = FittedWorld(solved)
+        draw, changes["marker"] = world.draw, world.markers
+    return bootstrap(draw, partial(_estimates, call, changes), pd.Index(data.names), settings)
+
+
+def _estimates(call: Call, changes: Mapping[str, Any], cohort: Cohort) -> pd.Series:
+    return call.on(cohort, **changes).coef
