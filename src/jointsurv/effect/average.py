@@ -85,7 +85,8 @@ def average_effect(
     min_uncensored : float
         It ends before any group's chance of being under observation falls below this share of
         its peak, which without delayed entry caps W at the reciprocal. Likewise it starts only
-        once every group has reached this share of its largest size.
+        once every group has reached this share of its largest size. A group may run out when its
+        last member stands for at most ten survivors, and such groups for a tenth of all.
     variance_floor : float
         V(t) is held above this share of its median over the events. Zero removes the floor.
     seed : int

@@ -71,8 +71,9 @@ def _grow(data: HazardData, variables: list[Variable], seed: int) -> tuple[Array
     if not variables or not censored.any():
         return codes, ["all"]
     bins, exit = np.stack([variable.bins for variable in variables]), cohort.exit_time[used]
-    tree_data = TreeData(bins, data.entry[used], exit, censored, cohort.weights[used])
-    tree = censoring_tree(tree_data, assign_folds(tree_data, exit, cohort.lineage[used], seed))
+    weights, lineage = cohort.weights[used], cohort.lineage[used]
+    tree_data = TreeData(bins, data.entry[used], exit, censored, weights, lineage)
+    tree = censoring_tree(tree_data, assign_folds(tree_data, seed))
     labels: list[str] = []
     for rules, members in _leaves(tree, variables, {}, np.arange(len(codes))):
         codes[members] = len(labels)

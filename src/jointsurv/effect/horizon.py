@@ -15,6 +15,8 @@ from jointsurv.survival.risk_sets import RiskSets, risk_sets
 
 # A group that is still recruiting needs this many at risk, or one death could end its curve.
 SMALLEST_OPEN_GROUP = 5
+# The survivors that a group may lose sight of, and the share of all survivors that all may.
+HANDFUL, HANDFUL_SHARE = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def supported_window(
     # Early risk sets that are too thin to use are too thin to estimate survival from.
     origin = begin + slack if first > 1 else -np.inf
     censoring = CensoringWeights(line, used, codes, cohort.weights, cohort.status > 0, origin)
-    first = int(np.searchsorted(line.times, begin + slack, "right"))
+    first = min(int(np.searchsorted(line.times, begin + slack, "right")), last)
     last, limit = _well_observed(censoring, labels, guards, first, last, limit)
     latest = float(line.times[last])
     end = latest if horizon is None else min(float(horizon), latest)
@@ -142,14 +144,31 @@ def _well_observed(
     # 1/W is the chance of being under observation. It peaks at one when all enter together.
     observed = reciprocal(censoring.values)
     peak = np.maximum.accumulate(observed, axis=1)
-    scarce = (observed < (guards.min_uncensored - 1e-12) * peak) | (observed == 0)
-    failing = (scarce & (censoring.survival > 0))[:, first : last + 1]
+    unseen = (observed == 0) & (censoring.survival > 0)
+    scarce = (observed > 0) & (observed < (guards.min_uncensored - 1e-12) * peak)
+    if guards.min_uncensored > 0:
+        scarce |= unseen & ~_lost_by_chance(censoring, unseen, first)[:, None]
+    failing = scarce[:, first : last + 1]
     if not failing.any():
         return last, limit
     offset = int(failing.any(axis=0).argmax())
     group = f" in group {labels[failing[:, offset].argmax()]!r}" if len(labels) > 1 else ""
     reason = f"the share uncensored{group} falls below min_uncensored={guards.min_uncensored}"
     return first + offset - 1, reason
+
+
+def _lost_by_chance(censoring: CensoringWeights, unseen: Array, first: int) -> Array:
+    """Whether each group's last member, when censored, stood for no more than a handful.
+
+    Every small group ends so sooner or later, as any Kaplan–Meier curve does, and that should
+    not end the window for everyone. The allowance is nothing to a large cohort.
+    """
+    groups = np.arange(len(unseen))
+    when = first + unseen[:, first:].argmax(axis=1)
+    survivors = censoring.size[:, None] * censoring.survival[:, when]
+    lost = (survivors * unseen[:, when]).sum(axis=0)
+    people = np.bincount(censoring.timeline.group) * censoring.survival[groups, when]
+    return (people <= HANDFUL) & (lost <= HANDFUL_SHARE * survivors.sum(axis=0))
 
 
 def _rounded(time: float, direction: str) -> str:

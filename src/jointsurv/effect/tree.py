@@ -31,15 +31,18 @@ class TreeData:
     """Censoring times and binned variables, with a column of `bins` for each subject."""
 
     def __init__(
-        self, bins: Array, entry: Array, exit: Array, censored: Array, weights: Array
+        self, bins: Array, entry: Array, exit: Array, censored: Array, weights: Array, lineage: Array
     ) -> None:
         times = np.unique(exit[censored])
-        self.bins, self.censored = bins, censored
+        self.bins, self.exit, self.censored = bins, exit, censored
         self.lo = np.searchsorted(times, entry, "right")
         # An event precedes a censoring at the same time, so is no longer open to it.
         self.hi = np.searchsorted(times, exit, "left") + censored
-        # On this scale the weights sum to the effective sample size.
-        self.weights = weights * weights.sum() / (weights @ weights)
+        _, self.first_copy, self.person = np.unique(lineage, return_index=True, return_inverse=True)
+        # On this scale the weights sum to the effective number of people, so that neither
+        # sampling weights nor bootstrap copies pass for more evidence than they are.
+        of_people = np.bincount(self.person, weights)
+        self.weights = weights * of_people.sum() / (of_people @ of_people)
 
     def statistics(self, bins: Array, members: Array, least: int) -> Array:
         return kg_statistics(bins, self.lo, self.hi, self.censored, self.weights, members, least)
@@ -91,18 +94,17 @@ def _costs(tree: Split | None) -> list[float]:
     return np.sqrt(np.multiply(limits[:-1], limits[1:])).tolist()
 
 
-def assign_folds(data: TreeData, exit: Array, lineage: Array, seed: int) -> Array:
+def assign_folds(data: TreeData, seed: int) -> Array:
     """Deal people to folds in an order set by their data, so that ids and row order do not count.
 
     Bootstrap copies of one person share a fold.
     """
-    _, first, person = np.unique(lineage, return_index=True, return_inverse=True)
-    keys = (*data.bins, data.weights, data.lo, data.censored, exit)
+    first, keys = data.first_copy, (*data.bins, data.weights, data.lo, data.censored, data.exit)
     order = np.lexsort([key[first] for key in keys])
     hands = np.tile(np.arange(FOLDS), (len(first) // FOLDS + 1, 1))
     folds = np.empty(len(first), dtype=np.intp)
     folds[order] = np.random.default_rng(seed).permuted(hands, axis=1).ravel()[: len(first)]
-    return folds[person]
+    return folds[data.person]
 
 
 def censoring_tree(data: TreeData, folds: Array) -> Split | None:

@@ -25,16 +25,6 @@ inlined = numba.njit(inline="always")
 
 
 @inlined
-def _put_products(features: Array, row: int, weight: float, out: Array, place: int) -> None:
-    entry = 0
-    for a in range(features.shape[1]):
-        scaled = weight * features[row, a]
-        for b in range(a, features.shape[1]):
-            out[place, entry] = scaled * features[row, b]
-            entry += 1
-
-
-@inlined
 def _add_row(target: Array, to: int, source: Array, origin: int) -> None:
     for column in range(target.shape[1]):
         target[to, column] += source[origin, column]
@@ -66,20 +56,25 @@ def _open_tile(lo: Array, hi: Array, slopes: Array, first: int, rows: Array, til
 
 @kernel
 def _fill_risks(
-    features: Array, lo: Array, hi: Array, tile: Array, first: int, rows: Array, work: tuple
-) -> Array:
-    """exp(slopes′c) for some rows on a tile's sets, and zero where they are not at risk."""
-    gathered, risks = work[0][: len(rows)], work[1][: len(rows)]
-    for place in range(len(rows)):
-        for a in range(features.shape[1]):
-            gathered[place, a] = features[rows[place], a]
-    np.dot(gathered, tile, risks)
-    for place in range(len(rows)):
+    features: Array, lo: Array, hi: Array, tile: Array, first: int, rows: Array, work: Array
+) -> tuple[Array, Array]:
+    """Some rows' features, transposed, and their exp(slopes′c) on a tile, zero if not at risk."""
+    size, count = features.shape[1], len(rows)
+    gathered = work[: size * count].reshape(size, count)
+    risks = work[size * count : (size + TILE_SETS) * count].reshape(count, TILE_SETS)
+    for a in range(size):
+        for place in range(count):
+            gathered[a, place] = features[rows[place], a]
+    np.dot(gathered.T, tile, risks)
+    flat = risks.ravel()
+    for cell in range(len(flat)):
+        flat[cell] = bounded_exp(flat[cell])
+    for place in range(count):
         begin, end = lo[rows[place]] - first, hi[rows[place]] - first
-        for k in range(risks.shape[1]):
-            risk = bounded_exp(risks[place, k])
-            risks[place, k] = risk if (k >= begin) & (k < end) else 0.0
-    return risks
+        if begin > 0 or end < TILE_SETS:
+            for k in range(TILE_SETS):
+                risks[place, k] = risks[place, k] if (k >= begin) & (k < end) else 0.0
+    return gathered, risks
 
 
 @kernel
@@ -88,16 +83,25 @@ def tiled_moments(features: Array, weight: Array, lo: Array, hi: Array, slopes: 
     n_moments = size * (size + 1) // 2
     moments = np.zeros((n_sets + TILE_SETS, n_moments))
     reaching, tile = np.empty(len(lo) + 1, np.uint64), np.empty((size, TILE_SETS))
-    work = np.empty((TILE_ROWS, size)), np.empty((TILE_ROWS, TILE_SETS))
-    products, partial = np.empty((TILE_ROWS, n_moments)), np.empty((TILE_SETS, n_moments))
+    work = np.empty((size + TILE_SETS) * TILE_ROWS)
+    space, partial = np.empty(n_moments * TILE_ROWS), np.empty((TILE_SETS, n_moments))
     for first in range(0, n_sets, TILE_SETS):
         count = _open_tile(lo, hi, slopes, first, reaching, tile)
         for begin in range(0, count, TILE_ROWS):
             rows = reaching[begin : min(begin + TILE_ROWS, count)]
-            risks = _fill_risks(features, lo, hi, tile, first, rows, work)
+            gathered, risks = _fill_risks(features, lo, hi, tile, first, rows, work)
+            products = space[: n_moments * len(rows)].reshape(n_moments, len(rows))
             for place in range(len(rows)):
-                _put_products(features, rows[place], weight[rows[place]], products, place)
-            np.dot(risks.T, products[: len(rows)], partial)
+                products[0, place] = weight[rows[place]]
+            # The first feature is one, so row a of the products is the weight times feature a.
+            entry = 0
+            for a in range(size):
+                for b in range(a, size):
+                    target, left, right = products[entry], products[a], gathered[b]
+                    for place in range(len(rows)):
+                        target[place] = left[place] * right[place]
+                    entry += 1
+            np.dot(risks.T, products.T, partial)
             for k in range(TILE_SETS):
                 _add_row(moments, first + k, partial, k)
     return moments[:n_sets]
@@ -110,7 +114,7 @@ def tiled_totals(
     n_sets, size = slopes.shape
     totals = np.zeros((len(lo), forms.shape[1] // size))
     reaching, tile = np.empty(len(lo) + 1, np.uint64), np.empty((size, TILE_SETS))
-    work = np.empty((TILE_ROWS, size)), np.empty((TILE_ROWS, TILE_SETS))
+    work = np.empty((size + TILE_SETS) * TILE_ROWS)
     summed = np.empty((TILE_ROWS, forms.shape[1]))
     for first in range(0, n_sets, TILE_SETS):
         count = _open_tile(lo, hi, slopes, first, reaching, tile)
@@ -119,7 +123,7 @@ def tiled_totals(
             _add_row(tile_forms, k, forms, first + k)
         for begin in range(0, count, TILE_ROWS):
             rows = reaching[begin : min(begin + TILE_ROWS, count)]
-            risks = _fill_risks(features, lo, hi, tile, first, rows, work)
+            risks = _fill_risks(features, lo, hi, tile, first, rows, work)[1]
             np.dot(risks, tile_forms, summed[: len(rows)])
             for place in range(len(rows)):
                 _add_contraction(features, rows[place], weight[rows[place]], summed, place, totals)
@@ -152,7 +156,11 @@ def steady_moments(features: Array, weight: Array, lo: Array, hi: Array, n_sets:
     tree = np.zeros((3 * n_sets + 1, size * (size + 1) // 2))
     products, nodes = np.empty((1, tree.shape[1])), np.empty(128, np.uint64)
     for row in range(len(lo)):
-        _put_products(features, row, weight[row], products, 0)
+        entry = 0
+        for a in range(size):
+            for b in range(a, size):
+                products[0, entry] = weight[row] * features[row, a] * features[row, b]
+                entry += 1
         for place in range(_cover(lo[row], hi[row], n_sets, nodes)):
             _add_row(tree, nodes[place], products, 0)
     for node in range(2, 2 * n_sets):
