@@ -12,13 +12,16 @@ import jointsurv as js
 
 LMER = "lmer(marker ~ time + (time | id), visits)"
 PATHS = f"fit <- {LMER}; a <- coef(fit)$id[, 1]; s <- coef(fit)$id[, 2]; subjects$k <- seq_along(a)"
-COXPH_TT = "coxph(Surv(exit, event) ~ tt(k) + trt + age, subjects, tt = function(x, t, ...) a[x] + s[x] * t)"
+COXPH_TT = """coxph(Surv(exit, event) ~ tt(k) + trt + age, subjects,
+                    tt = function(x, t, ...) a[x] + s[x] * t)"""
 COXPH = "coxph(Surv(exit, event) ~ trt + age, subjects, robust = TRUE)"
 
 
 def cohort_of(n, whole_days=False):
     """About six irregular visits a subject, and 38% events."""
-    design = js.simulate.smooth_design("waning", n=n, baseline=0.16, visits=js.simulate.irregular_visits(0.52))
+    design = js.simulate.smooth_design(
+        "waning", n=n, baseline=0.16, visits=js.simulate.irregular_visits(0.52)
+    )
     cohort = design.sample(n)
     if not whole_days:
         return cohort
@@ -29,6 +32,7 @@ def cohort_of(n, whole_days=False):
 def jobs(cohort):
     marker = js.mixed_model(cohort, "marker ~ time")
     effect = partial(js.average_effect, cohort, "trt + age", marker=marker)
+
     # Each call gets a marker that has not yet worked out its own influence.
     def fresh(call, **options):
         for group in marker.groups:
@@ -56,7 +60,12 @@ def compare(n):
     for name, (call, peer) in jobs(cohort).items():
         peer = peer if peer in peers else "lmer"
         ours = python_seconds(call)
-        rows[name] = {"ms": 1e3 * ours, "peer": peer, "peer ms": 1e3 * peers[peer], "ratio": peers[peer] / ours}
+        rows[name] = {
+            "ms": 1e3 * ours,
+            "peer": peer,
+            "peer ms": 1e3 * peers[peer],
+            "ratio": peers[peer] / ours,
+        }
     print(f"\n{cohort}\n{pd.DataFrame.from_dict(rows, orient='index').round(1)}")
 
 

@@ -31,7 +31,13 @@ class TreeData:
     """Censoring times and binned variables, with a column of `bins` for each subject."""
 
     def __init__(
-        self, bins: Array, entry: Array, exit: Array, censored: Array, weights: Array, lineage: Array
+        self,
+        bins: Array,
+        entry: Array,
+        exit: Array,
+        censored: Array,
+        weights: Array,
+        lineage: Array,
     ) -> None:
         times = np.unique(exit[censored])
         self.bins, self.exit, self.censored = bins, exit, censored
