@@ -108,3 +108,10 @@ def test_the_key_follows_what_a_function_reads_and_is_the_same_in_every_process(
     keys = [key(1), key(1), key(2), key(1, "x - SHIFT")]
     assert keys[0] == keys[1]
     assert len(set(keys)) == 3
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_designs_share_random_numbers_only_when_paired(paired):
+    designs = {"one": Normal(), "other": Normal()}
+    study = run_study(designs, {"mean": sample_mean}, replicates=3, n_jobs=1, paired=paired)
+    assert study.table()["mean"].nunique() == (1 if paired else 2)

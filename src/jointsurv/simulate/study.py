@@ -94,7 +94,7 @@ def _performance(rows: pd.DataFrame, z: float, se: str) -> dict[str, float]:
     deviation = (error - error.mean()) ** 2 * len(rows) / max(len(rows) - 1, 1)
     return {
         "truth": rows["truth"].mean(),
-        "mean": rows["estimate"].mean(),
+        **_mean("mean", rows["estimate"]),
         **_mean("bias", error),
         **_root_mean("empirical_se", deviation),
         **_mean("mean_se", reported),
@@ -110,6 +110,7 @@ def run_study(
     replicates: int,
     names: Sequence[str] = ("design",),
     seed: int = 0,
+    paired: bool = False,
     n_jobs: int = -1,
     cache: bool | str | Path = True,
     progress: bool | None = None,
@@ -125,13 +126,17 @@ def run_study(
     designs : mapping
         By name, objects with ``sample(rng)``. For a grid, name them with tuples and give `names`.
     estimators : mapping
-        By name, functions of one sample. Each returns a mapping of numbers to record, or a fit,
-        which the design's ``score(fit)`` turns into `estimate`, `se` and `truth`. One of the
-        package's errors counts as a failed fit; any other error stops the study.
+        By name, functions of one sample. Each returns a fit, which the design's ``score(fit)``
+        turns into `estimate`, `se` and `truth`, or a mapping of numbers to record, which may
+        also hold such a fit under "fit". One of the package's errors counts as a failed fit; any
+        other error stops the study.
     replicates : int
     names : sequence of str
         What each part of a design's name stands for.
     seed : int
+    paired : bool
+        Give every design the same random numbers, which makes their differences more precise
+        and their errors dependent.
     n_jobs : int
         Workers; -1 is all that the back end has.
     cache : bool or path
@@ -149,7 +154,9 @@ def run_study(
     size = -(-replicates // TASKS_PER_DESIGN)
     numbers = range(replicates)
     tasks = [(name, numbers[first : first + size]) for name in designs for first in numbers[::size]]
-    folders = {name: _folder(cache, name, designs[name], estimators, seed) for name in designs}
+    folders = {
+        name: _folder(cache, name, designs[name], estimators, seed, paired) for name in designs
+    }
     files = {
         (name, batch): folder / f"{batch.start}-{batch.stop}.json"
         for name, batch in tasks
@@ -160,7 +167,7 @@ def run_study(
     shown = sys.stderr.isatty() if progress is None else progress
     outcomes = parallel_map(
         partial(_run_batch, dict(estimators), seed),
-        [(designs[name], labels[name], batch) for name, batch in pending],
+        [(designs[name], () if paired else labels[name], batch) for name, batch in pending],
         n_jobs=n_jobs,
         progress="Study" if shown else None,
     )
@@ -198,7 +205,8 @@ def _run_batch(
             record: dict[str, Any] = {"estimator": name, "replicate": number, "failure": None}
             try:
                 outcome = estimator(sample)
-                scores = outcome if isinstance(outcome, Mapping) else design.score(outcome)
+                scores = dict(outcome) if isinstance(outcome, Mapping) else {"fit": outcome}
+                scores |= design.score(scores.pop("fit")) if "fit" in scores else {}
                 record |= {key: float(value) for key, value in scores.items()}
             except JointsurvError as error:
                 record["failure"] = f"{type(error).__name__}: {error}"
