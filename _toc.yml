@@ -4,7 +4,17 @@ parts:
   - caption: Foundations
     numbered: 2
     chapters:
+      - file: book/foundations/why-join
+      - file: book/foundations/survival-analysis
       - file: book/foundations/mixed-models
+  - caption: Effects that survive censoring
+    numbered: 2
+    chapters:
+      - file: book/effects/what-cox-estimates
+      - file: book/effects/longitudinal-marker
+      - file: book/effects/simulation
+      - file: book/effects/influence-functions
+      - file: book/effects/variance-simulation
   - caption: Appendices
     chapters:
       - file: book/appendices/notation
