@@ -18,4 +18,5 @@ parts:
   - caption: Appendices
     chapters:
       - file: book/appendices/notation
+      - file: book/appendices/ledger
       - file: book/appendices/references

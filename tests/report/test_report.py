@@ -25,9 +25,8 @@ def test_effect_plot_draws_the_curve_the_average_and_the_weights(pbc, bili):
 
 def test_influence_plot_names_the_leaders(pbc, bili):
     fit = js.cox(pbc, "age", marker=bili)
-    assert [t.get_text() for t in fit.plot_influence().texts] == list(
-        fit.most_influential().index.astype(str)
-    )
+    named = {text.get_text() for text in fit.plot_influence().texts}
+    assert named == set(fit.most_influential().index.astype(str))
 
 
 def test_mixed_plot_shows_the_chosen_subjects(bili):

@@ -46,3 +46,11 @@ def test_censoring_cases_follow_the_power_law(case, late):
 
 def test_chus_step_designs_have_the_target_found_by_quadrature():
     assert_allclose(scenario("intercept", 1).average_effect(), -0.355, atol=0.003)
+
+
+def test_a_correct_model_fitted_to_the_expected_cohort_gives_the_true_coefficients():
+    kinds = {"group": [1, 1, 2, 2], "z": [0, 1, 0, 1], "intercept": [0] * 4, "slope": [0] * 4}
+    design = js.simulate.two_group_design(visits=0.02, steps=200)
+    cohort = design.expected_cohort(kinds, [0.24, 0.16, 0.36, 0.24], lambda t: 1 - t / 5)
+    assert_allclose(cohort.weights.sum(), design.n)
+    assert_allclose(js.cox(cohort, "z", marker=js.last_value("marker")).coef, [-1, 1], atol=0.02)

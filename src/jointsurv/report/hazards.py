@@ -45,9 +45,12 @@ def influence_plot(fit: HazardFit, term: str | None, count: int, *, ax: Any = No
     for own, colour, symbol, label in ((~event, BLUE, "o", "no event"), (event, RED, "^", "event")):
         style = {"color": colour, "markersize": 3.5, "alpha": 0.6, "label": label}
         ax.plot(cohort.exit_time[own], shift[own], symbol, **style)
-    for place in cohort.ids.get_indexer(ranked.index[ranked.index.isin(cohort.ids)][:count]):
-        point = (cohort.exit_time[place], shift[place])
-        ax.annotate(literal(cohort.ids[place]), point, xytext=(4, 0), textcoords="offset points")
+    named = cohort.ids.get_indexer(ranked.index[ranked.index.isin(cohort.ids)][:count])
+    # Neighbours' labels go above and below in turn, so that they do not collide.
+    for turn, place in enumerate(sorted(named, key=cohort.exit_time.__getitem__)):
+        beside = {"xytext": (3, 3 if turn % 2 else -10), "textcoords": "offset points"}
+        ax.annotate(literal(cohort.ids[place]), (cohort.exit_time[place], shift[place]), **beside)
+    ax.margins(y=0.1)
     ax.set(xlabel=f"exit {_time_label(cohort.unit)}", ylabel=f"pull on {literal(ranked.name)}")
     ax.legend()
     return ax

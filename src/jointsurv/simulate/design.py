@@ -1,7 +1,7 @@
 """A generator of cohorts with a marker and an event, which knows its own average effect."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -149,11 +149,15 @@ class Design:
         people = People(
             {k: np.vstack([vars(b)[k] for b in batches])[: self.n] for k in vars(batches[0])}
         )
+        return self._observe(people, rng)
+
+    def _observe(self, people: People, rng: np.random.Generator) -> Cohort:
+        """Measure the marker of people whose follow-up is settled."""
         if callable(self.visits):
             times = np.asarray(self.visits(people, rng), dtype=float)
         else:
             times = people.entry + np.arange(0, self.end, self.visits)
-        times = np.broadcast_to(times, (self.n, times.shape[-1]))
+        times = np.broadcast_to(times, (len(people), times.shape[-1]))
         values = rng.normal(
             np.broadcast_to(self.trajectory(people, times), times.shape), self.error_sd
         )
@@ -169,12 +173,42 @@ class Design:
             self.entry
         )
         subjects = pd.DataFrame(
-            {"id": range(self.n), **{k: getattr(people, k)[:, 0] for k in shown}}
+            {"id": range(len(people)), **{k: getattr(people, k)[:, 0] for k in shown}}
         )
         causes = {"event": 1, "competing": 2} if self.competing else None
         return Cohort(
             visits, subjects, entry="entry" if self.entry else None, causes=causes, unit="years"
         )
+
+    def expected_cohort(
+        self, kinds: dict[str, Array], shares: Array, uncensored: Callable[[Array], Array]
+    ) -> Cohort:
+        """The whole population as a weighted cohort, on which a fit gives its large-sample limit.
+
+        It has a subject for every kind of person, step and outcome, weighted by its probability,
+        and so suits designs with a few kinds, regular visits and one cause. The marker carries
+        only enough error for a mixed model to be fitted.
+
+        Parameters
+        ----------
+        kinds : dict
+            Columns as `population` draws them, with a row for each kind of person.
+        shares : ndarray
+            The probability of each kind.
+        uncensored : callable
+            P(C > t), in place of the design's censoring.
+        """
+        if callable(self.visits) or self.entry or self.competing:
+            raise OptionError("An expected cohort needs regular visits, no entry and one cause.")
+        alive = np.exp(-np.cumsum(self._increments(People(kinds))[0], axis=1))
+        followed = np.append(uncensored(self._edges[:-1]), 0)
+        mass = np.stack([-alive * np.diff(followed), -np.diff(alive, prepend=1) * followed[:-1]])
+        event, kind, step = np.nonzero(mass > 0)
+        exit = np.where(event, self._middles[step], self._edges[step + 1])
+        follow_up = {"entry": np.zeros(len(exit)), "exit": exit, "event": event}
+        people = People({**vars(People(kinds)[kind]), **follow_up})
+        cohort = replace(self, error_sd=1e-4)._observe(people, np.random.default_rng(0))
+        return cohort.with_weights(self.n * np.asarray(shares)[kind] * mass[event, kind, step])
 
     @cached_property
     def _event_mass(self) -> Array:
