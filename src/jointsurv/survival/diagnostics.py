@@ -5,7 +5,7 @@ from scipy.special import chdtrc
 
 from jointsurv.errors import FitError
 from jointsurv.numerics import Array
-from jointsurv.numerics.linalg import sum_by
+from jointsurv.numerics.linalg import first_dependent, sum_by
 from jointsurv.survival.adjoint import through_residuals
 from jointsurv.survival.counts import Timeline
 from jointsurv.survival.influence import Solved
@@ -50,9 +50,7 @@ def transformed_time(solved: Solved, transform: str) -> Array:
 def drift_test(solved: Solved, drift: Array, blocks: list[Array]) -> list[tuple[float, int, float]]:
     """Score tests that blocks of coefficients are β + θ·drift(t) with θ zero: χ², df and p."""
     at, sets = solved.at, solved.at.equations.sets
-    if np.ptp(drift) == 0:
-        raise FitError("All events fall at one time, so no change of effect can be seen.")
-    drift = (drift - drift.mean()) / drift.std()
+    drift = drift - drift.mean()
     score = drift @ at.residual
     cross = np.tensordot(drift, at.information, 1)
     adjustment = cross @ at.inverse
@@ -64,5 +62,7 @@ def drift_test(solved: Solved, drift: Array, blocks: list[Array]) -> list[tuple[
         members = through_residuals(at, weights, np.empty(0, dtype=np.intp)).members
         by_subject = sum_by(sets.subject, members, len(solved.data.cohort))
         variance = by_subject.T @ by_subject
+    if first_dependent(variance):
+        raise FitError("The events fall at too few times for a change of every effect to be seen.")
     statistics = [score[b] @ np.linalg.solve(variance[np.ix_(b, b)], score[b]) for b in blocks]
     return [(s, len(b), chdtrc(len(b), s)) for s, b in zip(statistics, blocks, strict=True)]
