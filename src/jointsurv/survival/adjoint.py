@@ -41,14 +41,10 @@ def set_multipliers(at: Evaluation, multiplier: Array) -> Array:
     return np.tensordot(equations.instrument, spread, 1)
 
 
-def _on_features(sets: RiskSets, constant: Array, linear: Array) -> Array:
-    """The linear form constant + linear′u, rewritten on the features."""
-    on_terms = np.concatenate([constant[:, None], linear], axis=1)
-    return on_terms[:, sets.owner] * sets.loading[:, :, None]
-
-
 def _with_gradient(forms: Array, slopes: Array, traced: Array) -> Array:
     """Forms for f = exp(slopes′c)·c′forms and then for its derivative in each traced feature."""
+    if len(traced) == 0:
+        return forms[:, :, None]
     factors = np.hstack([np.ones((len(forms), 1)), slopes[:, traced]])
     extended = forms[:, :, None, :] * factors[:, None, :, None]
     extended[:, 0, 1:] += forms[:, traced]
@@ -75,14 +71,17 @@ def through_residuals(at: Evaluation, weights: Array, traced: Array) -> Sensitiv
     sets = at.equations.sets
 
     def comparison(drift: Array) -> Array:
-        # drift[0]·weights′(mean - u): what one more unit of risk does to the expected value.
-        constant = np.einsum("kp,kpo->ko", drift[:, 1:], weights)
-        return _on_features(sets, constant, -drift[:, :1, None] * weights)
+        # drift[0]·weights′(mean - u): what one more unit of risk does to the expected value,
+        # written as a linear form in the features.
+        forms = weights.take(np.maximum(sets.owner - 1, 0), axis=1)
+        forms *= (-drift[:, :1] * sets.loading)[:, :, None]
+        forms[:, :1] = drift[:, None, 1:] @ weights
+        return forms
 
     forms = comparison(at.drift)
     totals = sets.members.totals(_with_gradient(forms, at.set_slopes, traced), at.slopes)
-    own = _with_gradient(-comparison(at.centre), np.zeros_like(at.set_slopes), traced)
-    of_events = _at_events(sets, own, sets.event_weight)
+    own = _with_gradient(comparison(at.centre), np.zeros_like(at.set_slopes), traced)
+    of_events = _at_events(sets, own, -sets.event_weight)
     if at.tie_drift[:, 0].any():
         removed = _with_gradient(comparison(at.tie_drift), at.set_slopes, traced)
         of_events -= _at_events(sets, removed, at.event_risk)

@@ -131,14 +131,14 @@ def tiled_totals(
 
 
 @inlined
-def _cover(begin: int, end: int, n_sets: int, nodes: Array) -> int:
+def _cover(begin: int, end: int, n_sets: int, first_prefix: int, nodes: Array) -> int:
     """The nodes that cover sets begin to end - 1, and how many they are.
 
-    Node 1 is the root, n_sets + k is the leaf of set k, and 2·n_sets + k stands for sets 0 to k:
-    the usual range, which then costs one step.
+    Node 1 is the root, n_sets + k is the leaf of set k, and first_prefix + k stands for sets 0 to
+    k: the usual range, which then costs one step.
     """
     if begin == 0:
-        nodes[0] = 2 * n_sets + end - 1
+        nodes[0] = first_prefix + end - 1
         return 1
     count, begin, end = 0, begin + n_sets, end + n_sets
     while begin < end:
@@ -153,7 +153,9 @@ def _cover(begin: int, end: int, n_sets: int, nodes: Array) -> int:
 @kernel
 def steady_moments(features: Array, weight: Array, lo: Array, hi: Array, n_sets: int) -> Array:
     size = features.shape[1]
-    tree = np.zeros((3 * n_sets + 1, size * (size + 1) // 2))
+    # Without late entry or strata every range starts at the first set, and the tree stays empty.
+    first_prefix = 2 * n_sets if lo.any() else 0
+    tree = np.zeros((first_prefix + n_sets + 1, size * (size + 1) // 2))
     products, nodes = np.empty((1, tree.shape[1])), np.empty(128, np.uint64)
     for row in range(len(lo)):
         entry = 0
@@ -161,45 +163,47 @@ def steady_moments(features: Array, weight: Array, lo: Array, hi: Array, n_sets:
             for b in range(a, size):
                 products[0, entry] = weight[row] * features[row, a] * features[row, b]
                 entry += 1
-        for place in range(_cover(lo[row], hi[row], n_sets, nodes)):
+        for place in range(_cover(lo[row], hi[row], n_sets, first_prefix, nodes)):
             _add_row(tree, nodes[place], products, 0)
-    for node in range(2, 2 * n_sets):
-        _add_row(tree, node, tree, node >> 1)
-    for node in range(3 * n_sets - 1, 2 * n_sets - 1, -1):
+    for node in range(first_prefix + n_sets - 1, first_prefix - 1, -1):
         _add_row(tree, node, tree, node + 1)
-        _add_row(tree, node - n_sets, tree, node)
-    return tree[n_sets : 2 * n_sets]
+    for node in range(2, first_prefix):
+        _add_row(tree, node, tree, node >> 1)
+    for k in range(n_sets if first_prefix else 0):
+        _add_row(tree, first_prefix + k, tree, n_sets + k)
+    return tree[first_prefix:-1]
 
 
 @kernel
 def steady_totals(features: Array, weight: Array, lo: Array, hi: Array, forms: Array) -> Array:
     n_sets = len(forms)
-    tree = np.zeros((3 * n_sets, forms.shape[1]))
+    first_prefix = 2 * n_sets if lo.any() else 0
+    tree = np.zeros((first_prefix + n_sets, forms.shape[1]))
     for k in range(n_sets):
-        _add_row(tree, n_sets + k, forms, k)
-        _add_row(tree, 2 * n_sets + k, forms, k)
+        if first_prefix:
+            _add_row(tree, n_sets + k, forms, k)
+        _add_row(tree, first_prefix + k, forms, k)
         if k > 0:
-            _add_row(tree, 2 * n_sets + k, tree, 2 * n_sets + k - 1)
-    for node in range(2 * n_sets - 1, 1, -1):
+            _add_row(tree, first_prefix + k, tree, first_prefix + k - 1)
+    for node in range(first_prefix - 1, 1, -1):
         _add_row(tree, node >> 1, tree, node)
     totals = np.zeros((len(lo), forms.shape[1] // features.shape[1]))
     summed, nodes = np.empty((1, forms.shape[1])), np.empty(128, np.uint64)
     for row in range(len(lo)):
         for column in range(summed.shape[1]):
             summed[0, column] = 0.0
-        for place in range(_cover(lo[row], hi[row], n_sets, nodes)):
+        for place in range(_cover(lo[row], hi[row], n_sets, first_prefix, nodes)):
             _add_row(summed, 0, tree, nodes[place])
         _add_contraction(features, row, weight[row], summed, 0, totals)
     return totals
 
 
 @kernel
-def term_moments(moments: Array, loading: Array, owner: Array, size: int) -> Array:
-    """From packed moments of the features to the full matrix for (1, u).
+def add_term_moments(moments: Array, loading: Array, owner: Array, full: Array) -> None:
+    """Add packed moments of the features to each set's full matrix for (1, u).
 
     Component owner[a] of (1, u) is the sum of loading[k, a]·c[a] over its features a.
     """
-    full = np.zeros((len(moments), size, size))
     for k in range(len(moments)):
         entry = 0
         for a in range(len(owner)):
@@ -209,7 +213,6 @@ def term_moments(moments: Array, loading: Array, owner: Array, size: int) -> Arr
                 if a != b:
                     full[k, owner[b], owner[a]] += value
                 entry += 1
-    return full
 
 
 @kernel

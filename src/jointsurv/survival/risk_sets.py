@@ -44,9 +44,10 @@ class Members:
         """
         for group, censoring in zip(self._groups(slopes), self.censoring, strict=True):
             if slopes is not None and slopes.ndim == 2:
-                yield kernels.tiled_moments(*group, slopes) * censoring[:, None]
+                packed = kernels.tiled_moments(*group, slopes)
             else:
-                yield kernels.steady_moments(*group, len(censoring)) * censoring[:, None]
+                packed = kernels.steady_moments(*group, len(censoring))
+            yield np.multiply(packed, censoring[:, None], out=packed)
 
     def totals(self, forms: Array, slopes: Array | None = None) -> Array:
         """For each spell, the sum over its sets of wW·exp(slopes′c)·c′forms[set]."""
@@ -132,11 +133,11 @@ class RiskSets:
 
     def term_moments(self, slopes: Array | None) -> tuple[Array, Array]:
         """Each set's matrix of moments of (1, u), and by group the features' first moments."""
-        total, by_group = np.zeros(()), []
+        size, by_group = self.n_terms + 1, []
+        full = np.zeros((len(self.time), size, size))
         for packed in self.members.group_moments(slopes):
-            total = total + packed
+            kernels.add_term_moments(packed, self.loading, self.owner, full)
             by_group.append(packed[:, : len(self.owner)].copy())
-        full = kernels.term_moments(total, self.loading, self.owner, self.n_terms + 1)
         return full, np.stack(by_group)
 
     @cached_property
