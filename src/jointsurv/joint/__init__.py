@@ -1,0 +1,1 @@
+"""The shared-random-effects likelihood, dynamic prediction and its accuracy."""
