@@ -234,7 +234,7 @@ class Accuracy(Estimates):
         return Summary(title, facts, {"": self.tidy()})
 
     def plot(self, **options: Any) -> Any:
-        """Draw observed against predicted risk, a panel for each model; `groups=` sets the points."""
+        """Draw `calibration`, a panel for each model; `groups=` sets the number of points."""
         from jointsurv.report.joint import calibration_plot
 
         return calibration_plot(self, **options)

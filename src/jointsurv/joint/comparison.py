@@ -82,11 +82,11 @@ def _baselines_nest(smaller: JointFit, larger: JointFit) -> bool:
         return False
     for small, large in zip(smaller.model.baselines, larger.model.baselines, strict=True):
         if isinstance(small, LogSpline):
-            nested = isinstance(large, LogSpline) and np.isin(small.knots, large.knots).all()
+            nested = isinstance(large, LogSpline) and set(small.knots) <= set(large.knots)
         elif isinstance(large, LogSpline):
             nested = small.size == 1
         else:
-            nested = np.isin(small.breaks, large.breaks).all()
+            nested = set(small.breaks) <= set(large.breaks)
         if not nested:
             return False
     return True

@@ -148,7 +148,8 @@ def _two_stage(
             f"The likelihood keeps rising as the coefficient of "
             f"{listing(names[j] for j in (terms if len(terms) else runaway))} runs off to "
             "infinity: it separates those with the event from those without. Drop the term, or "
-            "merge its levels."
+            "merge its levels.",
+            names[terms[0] if len(terms) else runaway[0]],
         )
     record.require("two-stage fit that starts the joint model")
     parameters[own] = found
@@ -191,7 +192,8 @@ def _require_maximum(
     if record.converged and curvature[0] > max(1e-4, 1e-13 * curvature[-1]) ** 2:
         return
     loading = np.abs(directions[:, np.argmin(np.abs(curvature))])
-    flat = listing(names[j] for j in free[loading > loading.max() / 2])
+    # Baseline parameters share one name, and must not crowd out a term that runs off with them.
+    flat = listing(names[j] for j in free[loading > loading.max() / 10])
     reason = "it stopped where the likelihood is flat" if record.converged else record.message
     raise ConvergenceError(
         f"The joint model did not converge: {reason} after {record.iterations} iterations. The "

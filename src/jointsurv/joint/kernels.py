@@ -185,7 +185,7 @@ def add_information(
     mass: Array,
     half: Array,
 ) -> Array:
-    """Add Σ mass · hazard · ∂eta ∂eta′ to `half` + `half`′, and return each row's Σ mass·hazard·v."""
+    """Add Σ mass·hazard·∂eta ∂eta′ to `half` + `half`′; return each row's Σ mass·hazard·v."""
     size, count, points = nodes.shape
     moments, means = np.empty((size, size)), np.empty((size, len(hazard)))
     for i in range(count):

@@ -178,7 +178,7 @@ def evaluate(
         weight = block.sign * weights[block.positions]
         at = Posterior(model, block, parameters)
         nodes, probability, hazard, own = at.weigh(*rule.points(model.marker.n_random))
-        loglik += weight @ own
+        loglik += float(weight @ own)
         mass = probability * weight[:, None]
         at_nodes = np.zeros((model.size, *probability.shape))
         _add_marker_terms(model, at, nodes, mass, at_nodes, half)
@@ -194,7 +194,7 @@ def evaluate(
         scores[np.ix_(block.positions, places)] += block.sign * mean.T
         if block.sign > 0:
             means[block.positions] = np.einsum("ank,nk->na", nodes, probability)
-    return Evaluation(float(loglik), weights @ scores, half + half.T, scores, means)
+    return Evaluation(loglik, weights @ scores, half + half.T, scores, means)
 
 
 def _used(model: Structure, block: Block) -> Array | slice:

@@ -9,7 +9,6 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jointsurv.cohort.formulas import Design, subject_rows
-from jointsurv.errors import HorizonError
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.joint import kernels
 from jointsurv.joint.baselines import Steps
@@ -41,11 +40,7 @@ class Forecaster:
         level: float | None,
         seed: int,
     ) -> None:
-        if request.landmark < model.clock.start:
-            raise HorizonError(
-                f"The landmark, {request.landmark:g}, precedes the time from which the model's "
-                f"hazards run, {model.clock.start:g}."
-            )
+        request.require_watched(model.clock.start)
         self.model, self.parameters, self.request, self.level = model, parameters, request, level
         cohort, marker, count = request.cohort, model.marker, len(model.associations)
         parts, size = marker.design.subject_part(cohort), marker.transform.shape[1]

@@ -83,6 +83,14 @@ class Request:
         known.visit_subject, known.visit_time = cohort.visit_subject[seen], cohort.visit_time[seen]
         return cls(fitted, known, landmark, *np.unique(given.astype(float), return_inverse=True))
 
+    def require_watched(self, start: float) -> None:
+        """Raise `HorizonError` if the landmark precedes `start`, where the hazards begin."""
+        if self.landmark < start:
+            raise HorizonError(
+                f"The landmark, {self.landmark:g}, precedes the time from which the model's "
+                f"hazards run, {start:g}."
+            )
+
     def has_measured(self, variables: tuple[str, ...]) -> bool:
         """Whether anyone has a visit by the landmark at which none of `variables` is missing."""
         visits = self.cohort.visits
@@ -149,6 +157,7 @@ def cox_forecast(
     Intervals are by the delta method on the log(-log) scale.
     """
     request = Request.of(fit.cohort, cohort, landmark, times)
+    request.require_watched(fit.cohort.entry_time.min())
     z = None if level is None else normal_quantile(level)
     wanted = fit.cohort.cause_status(cause or fit.call.options["cause"]) - 1 if incidence else None
     cohort, data, fits = request.cohort, fit.solved.data, _fits_by_cause(fit)
