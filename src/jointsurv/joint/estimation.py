@@ -25,6 +25,10 @@ RULES = (
 SETTLED = 0.1
 # By how much, for each subject, a coarse rule's likelihood may disagree with its gradient.
 NOISE = 1e-4
+# A search that takes longer is usually misled by its rule, and does better under the next.
+ITERATIONS_PER_RULE = 15
+# Less curvature than this, on the standardised scale, is none.
+FLAT = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +66,18 @@ def maximise(
             search,
             parameters[free],
             tolerance=1e-2 if rule is RULES[0] else 1e-5,
-            max_iterations=40,
+            max_iterations=ITERATIONS_PER_RULE,
             noise=NOISE * len(data.weights),
         )
         iterations, evaluations = iterations + record.iterations, evaluations + record.evaluations
         step = found - parameters[free]
         parameters = search.whole(found)
-        moved = np.sqrt(abs(step @ search.last.information[np.ix_(free, free)] @ step))
-        if rule is not RULES[0] and (moved < SETTLED or not record.converged):
+        information = search.last.information[np.ix_(free, free)]
+        moved = np.sqrt(abs(step @ information @ step)) if record.converged else np.inf
+        if rule is not RULES[0] and moved < SETTLED:
             break
     record = replace(record, iterations=iterations, evaluations=evaluations)
-    _require_maximum(search.last.information, record, free, names)
+    _require_maximum(information, record, free, names)
     if moved > 5 * SETTLED:
         raise ConvergenceError(
             f"The joint model did not converge: the finest quadrature still moved the estimates "
@@ -185,11 +190,10 @@ def _variances(information: Array) -> Array:
 def _require_maximum(
     information: Array, record: Convergence, free: Array, names: list[str]
 ) -> None:
-    information = information[np.ix_(free, free)]
     if not np.isfinite(information).all():
         replace(record, converged=False).require("joint model")
     curvature, directions = np.linalg.eigh(information)
-    if record.converged and curvature[0] > max(1e-4, 1e-13 * curvature[-1]) ** 2:
+    if record.converged and curvature[0] > max(FLAT, 1e-14 * curvature[-1]):
         return
     loading = np.abs(directions[:, np.argmin(np.abs(curvature))])
     # Baseline parameters share one name, and must not crowd out a term that runs off with them.

@@ -145,8 +145,9 @@ class Posterior:
         log_mass = log_weights + (points**2).sum(axis=1) / 2 - cumulative
         log_mass -= _quadratic_form(self.quadratic, nodes) / 2
         largest = log_mass.max(axis=1)
-        # The floor keeps products clear of subnormal numbers, which are slow.
-        mass = np.exp(np.maximum(log_mass - largest[:, None], -150))
+        log_mass -= largest[:, None]
+        # Exactly zero, because a hopeless node's hazard is huge, and subnormal numbers are slow.
+        mass = np.exp(np.maximum(log_mass, -100)) * (log_mass > -100)
         total = mass.sum(axis=1)
         return nodes, mass / total[:, None], hazard, largest + np.log(total) + self.constant
 
