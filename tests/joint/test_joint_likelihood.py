@@ -180,6 +180,15 @@ def test_recovers_known_truths(changes, association, truth):
     assert fit.marker.coef["time"] < fit.longitudinal.coef["time"]
 
 
+def test_a_thinly_watched_start_does_not_unsettle_the_spline():
+    # With a hazard free to soar at the earliest entry, a few of these cohorts put the
+    # marker's intercept far too high, with three times the Weibull fit's standard error.
+    design = js.simulate.joint_design(n=400, late_entry=3, steps=70)
+    for seed in range(40):
+        spline = fit_synthetic(design.sample(seed)).longitudinal
+        assert spline.se["Intercept"] < 0.12
+
+
 @given(
     time=st.sampled_from([1 / 365.25, 12.0, 365.25]),
     scale=st.sampled_from([1e-3, -1.0, 1e4]),

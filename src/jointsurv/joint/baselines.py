@@ -23,6 +23,7 @@ class LogSpline:
 
     knots: Array  # as times, the two boundary knots included
     breaks: Array
+    shift: float = 0.0  # added to time before the logarithm is taken
 
     @property
     def size(self) -> int:
@@ -32,8 +33,8 @@ class LogSpline:
 
     def __call__(self, times: Array) -> tuple[Array, Array]:
         """For each time, the first parameter that acts on it, and the `width` multipliers."""
-        basis = SplineBasis(np.log(self.knots), natural=True)
-        return np.zeros(len(times), dtype=np.intp), basis(np.log(times)).T
+        basis = SplineBasis(np.log(self.knots + self.shift), natural=True)
+        return np.zeros(len(times), dtype=np.intp), basis(np.log(times + self.shift)).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,8 @@ class Steps:
 Baseline: TypeAlias = LogSpline | Steps
 
 
-def build_baseline(kind: str, knots: Any, events: Array, cause: str) -> Baseline:
-    """The baseline of one cause, given the times of its events."""
+def build_baseline(kind: str, knots: Any, events: Array, entry: Array, cause: str) -> Baseline:
+    """The baseline of one cause, given the times of its events and everyone's entry."""
     distinct, counts = np.unique(events, return_counts=True)
     if kind == "breslow":
         return Steps(distinct, counts)
@@ -83,7 +84,10 @@ def build_baseline(kind: str, knots: Any, events: Array, cause: str) -> Baseline
             f"{ends[0]:.4g}, and the last, at {ends[1]:.4g}."
         )
     breaks = interior if len(interior) else np.median(events, keepdims=True)
-    return LogSpline(np.r_[ends[0], interior, ends[1]], breaks)
+    # When few are watched at the start, a hazard free to soar there could explain any selection
+    # among the late entrants. The shift takes that freedom away, and is zero without them.
+    shift = float(np.median(entry) - entry.min())
+    return LogSpline(np.r_[ends[0], interior, ends[1]], breaks, shift)
 
 
 def _interior_knots(knots: Any, events: Array, default: int) -> Array:

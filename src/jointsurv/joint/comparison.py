@@ -82,7 +82,11 @@ def _baselines_nest(smaller: JointFit, larger: JointFit) -> bool:
         return False
     for small, large in zip(smaller.model.baselines, larger.model.baselines, strict=True):
         if isinstance(small, LogSpline):
-            nested = isinstance(large, LogSpline) and set(small.knots) <= set(large.knots)
+            nested = (
+                isinstance(large, LogSpline)
+                and large.shift == small.shift
+                and set(small.knots) <= set(large.knots)
+            )
         elif isinstance(large, LogSpline):
             nested = small.size == 1
         else:

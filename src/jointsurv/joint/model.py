@@ -73,7 +73,8 @@ def joint_model(
         The log hazard is a natural cubic spline in log time; or a straight line in it; or
         constant between knots; or a mass at each of at most 2,000 distinct event times. Under
         delayed entry a Weibull hazard runs from time zero, and the others from the earliest
-        entry, so that their marker model describes those who were event-free then.
+        entry, so that their marker model describes those who were event-free then. The spline is
+        then in log(t + c), where c is the time from the earliest entry to the median one.
     knots : int, list of times, or a mapping of these by cause, optional
         The interior knots, or how many to place at quantiles of the event times. By default one
         for every 30 events, up to three, for a spline, and one for every 12, up to seven, for
@@ -199,9 +200,8 @@ def _prepare(
     ):
         if not (cohort.status == status).any():
             raise NoEventsError(f"No subject has the event {cause!r}. Take it out of causes=.")
-        baselines.append(
-            build_baseline(kind, own, cohort.exit_time[cohort.status == status], cause)
-        )
+        events = cohort.exit_time[cohort.status == status]
+        baselines.append(build_baseline(kind, own, events, cohort.entry_time, cause))
     masses = sum(each.size for each in baselines)
     if masses > MOST_MASSES:
         raise OptionError(

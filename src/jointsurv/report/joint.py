@@ -39,12 +39,15 @@ def residual_plot(fit: JointFit) -> Any:
     axes[0, 1].axline((0, 0), slope=visits["residual"].std(), color=GREY, linewidth=0.8)
     axes[0, 1].set(title="Marker: normality", xlabel="normal quantile", ylabel="residual / σ")
 
+    # The marker at exit would show a trend even under the true model, as it depends on the exit.
     marker = fit.model.marker
-    forms = marker.time_part("value", cohort.exit_time) * fit.data.subjects.parts @ marker.transform
-    at_exit = (forms @ marker.matrix(fit.optimum.parameters) * fit.optimum.at.means).sum(axis=1)
+    forms = (
+        marker.time_part("value", cohort.entry_time) * fit.data.subjects.parts @ marker.transform
+    )
+    at_entry = (forms @ marker.matrix(fit.optimum.parameters) * fit.optimum.at.means).sum(axis=1)
     event, expected = cohort.status > 0, fit.cox_snell_residuals
-    _scatter_with_means(axes[1, 0], at_exit, event - expected)
-    axes[1, 0].set(title="Hazard: form", xlabel=f"{name} at exit", ylabel="martingale residual")
+    _scatter_with_means(axes[1, 0], at_entry, event - expected)
+    axes[1, 0].set(title="Hazard: form", xlabel=f"{name} at entry", ylabel="martingale residual")
     # A point-mass baseline expects nothing of those who leave before the first event.
     exposed = (expected > 1e-6 * expected.mean()).to_numpy()
     table = pd.DataFrame({"exit": expected, "event": event, "weight": cohort.weights})[exposed]
