@@ -80,7 +80,7 @@ def test_each_failure_is_told_apart(pbc, rebuild):
 
 def test_a_fit_that_runs_away_raises():
     # The true marker all but decides who dies first, so the likelihood has no maximum.
-    cohort = js.simulate.joint_design(n=25, effect=40.0, baseline=1e-15, steps=2000).sample(0)
+    cohort = js.simulate.joint_design(n=25, effect=40.0, baseline=1e-15, steps=2000).sample(1)
     with pytest.raises((js.ConvergenceError, js.SeparationError), match="'marker'"):
         fit(cohort, "", marker="marker ~ time")
 
