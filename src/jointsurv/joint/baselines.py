@@ -11,6 +11,7 @@ from jointsurv.numerics.quadrature import gauss_legendre
 from jointsurv.numerics.splines import SplineBasis, quantile_knots
 
 BASELINES = ("spline", "weibull", "piecewise", "breslow")
+# The information matrix is dense in the masses: at this many, a fit takes about a minute.
 MOST_MASSES = 2000
 PANELS = 4
 # In the fourth root of time, a hazard that is infinite at zero has a tame integrand.
