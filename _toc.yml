@@ -7,6 +7,8 @@ parts:
       - file: book/foundations/why-join
       - file: book/foundations/survival-analysis
       - file: book/foundations/mixed-models
+      - file: book/foundations/full-likelihood
+      - file: book/foundations/dynamic-prediction
   - caption: Effects that survive censoring
     numbered: 2
     chapters:

@@ -17,6 +17,10 @@ from jointsurv.errors import (
     SeparationError,
 )
 from jointsurv.inference.bootstrap import Bootstrap
+from jointsurv.joint.accuracy import accuracy
+from jointsurv.joint.comparison import likelihood_ratio
+from jointsurv.joint.model import joint_model
+from jointsurv.joint.validation import cross_validate
 from jointsurv.longitudinal.last_value import last_value
 from jointsurv.longitudinal.mixed import mixed_model
 from jointsurv.survival.cox import cox
@@ -35,11 +39,15 @@ __all__ = [
     "NoEventsError",
     "OptionError",
     "SeparationError",
+    "accuracy",
     "average_effect",
     "cox",
+    "cross_validate",
     "datasets",
+    "joint_model",
     "kaplan_meier",
     "last_value",
+    "likelihood_ratio",
     "mixed_model",
     "simulate",
 ]

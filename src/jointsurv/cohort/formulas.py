@@ -165,7 +165,13 @@ def measurements(expression: Expression, cohort: Cohort) -> tuple[Array, Array]:
     measured = np.flatnonzero(~missing)
     if len(measured) == 0:
         raise DataError(f"{expression.text!r} is missing at every visit.")
-    value = expression.evaluate({name: values[measured] for name, values in data.items()}, {})
+    learnt: dict[str, Any] = {}
+    value = expression.evaluate({name: values[measured] for name, values in data.items()}, learnt)
+    if learnt:
+        raise FormulaError(
+            f"{expression.text!r} depends on the other subjects, so it would mean something else "
+            "for a new one. Write the constants out, as in I((y - 3.5) / 0.5)."
+        )
     if np.shape(value) != measured.shape:
         raise FormulaError(f"{expression.text!r} must give one number at each visit.")
     value = np.asarray(value, dtype=float)

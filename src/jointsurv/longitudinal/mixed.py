@@ -105,15 +105,16 @@ def _solve(model: Specification, data: Measurements, weights: Array, method: str
         restricted=method == "reml",
     )
     solution.convergence.require("mixed model")
-    boundary = _boundary(solution, data.random, model.random.names)
+    boundary = boundary_names(solution.factor, solution.rank, data.random, model.random.names)
     return replace(solution, convergence=replace(solution.convergence, boundary=boundary))
 
 
-def _boundary(solution: Solution, random: Array, names: list[str]) -> tuple[str, ...]:
-    if solution.rank == len(names):
+def boundary_names(factor: Array, rank: int, random: Array, names: list[str]) -> tuple[str, ...]:
+    """The variances and correlations that a factor of this rank puts on their boundary."""
+    if rank == len(names):
         return ()
-    contribution = np.linalg.norm(solution.factor, axis=1) * np.sqrt(np.mean(random**2, axis=0))
+    contribution = np.linalg.norm(factor, axis=1) * np.sqrt(np.mean(random**2, axis=0))
     flat = [name for name, size in zip(names, contribution, strict=True) if size < NEGLIGIBLE]
     rest = [name for name in names if name not in flat]
-    correlated = [f"correlation of {', '.join(rest)}"] if solution.rank < len(rest) else []
+    correlated = [f"correlation of {', '.join(rest)}"] if rank < len(rest) else []
     return (*(f"variance of {name}" for name in flat), *correlated)

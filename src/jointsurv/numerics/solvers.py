@@ -50,6 +50,7 @@ def minimize(
     *,
     tolerance: float = 1e-12,
     max_iterations: int = 200,
+    noise: float = 0.0,
 ) -> tuple[Array, Convergence]:
     """Minimise by Newton steps, halved until the objective falls.
 
@@ -63,6 +64,8 @@ def minimize(
     tolerance : float
         Bound on the Newton decrement g'H⁻¹g. The step that meets it is still taken.
     max_iterations : int
+    noise : float
+        The error of an objective that is only approximate. A step may raise it by this much.
     """
     point = np.asarray(start, dtype=float)
     value, gradient, hessian = objective(point)
@@ -77,7 +80,7 @@ def minimize(
             message = "the gradient vanished"
             return point + step, Convergence(True, iteration, evaluations, decrement, message)
         # Next to the optimum the true fall is smaller than the rounding in the objective.
-        rounding = 1e-11 * (1 + abs(value))
+        rounding = 1e-11 * (1 + abs(value)) + noise
         for _ in range(MOST_HALVINGS):
             trial = objective(point + step)
             evaluations += 1

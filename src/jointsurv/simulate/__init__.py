@@ -1,6 +1,7 @@
 """Synthetic cohorts with known truths, and the runner of simulation studies."""
 
 from jointsurv.simulate.design import Design
+from jointsurv.simulate.joint import JointDesign, joint_design
 from jointsurv.simulate.scenarios import (
     irregular_visits,
     power_censoring,
@@ -13,8 +14,10 @@ from jointsurv.simulate.study import Study, run_study
 
 __all__ = [
     "Design",
+    "JointDesign",
     "Study",
     "irregular_visits",
+    "joint_design",
     "power_censoring",
     "run_study",
     "scenario",

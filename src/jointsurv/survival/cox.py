@@ -1,6 +1,7 @@
 """`cox`: the proportional-hazards model, and its result."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from jointsurv.survival import diagnostics
 from jointsurv.survival.data import Markers, hazard_data
 from jointsurv.survival.equations import TIES, Equations, Evaluation, require_identified, solve
 from jointsurv.survival.influence import Solved
+from jointsurv.survival.prediction import cox_forecast
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
 from jointsurv.survival.variance import Call, read_variance
@@ -119,6 +121,36 @@ class CoxFit(HazardFit):
         index = pd.MultiIndex.from_arrays(levels, names=[self.cohort.roles.id, "time"])
         table = pd.DataFrame(diagnostics.schoenfeld_residuals(self.solved), index, self.coef.index)
         return table.iloc[np.argsort(levels[1], kind="stable")]
+
+    def predict_survival(
+        self,
+        cohort: Cohort | None = None,
+        *,
+        landmark: float,
+        times: Any,
+        level: float | None = 0.95,
+    ) -> pd.DataFrame:
+        """The probability of no event by each time, for subjects with none by the landmark.
+
+        Arguments and columns are those of a joint model's `predict_survival`. A last value stays
+        where it was at the landmark, and a mixed model's path continues from the visits up to it;
+        a subject with no such visit gets NaN. The interval allows for the coefficients and the
+        baseline hazard, and takes that path as known. With several causes, the same model is
+        fitted to each of the others.
+        """
+        return cox_forecast(self, cohort, landmark, times, level)
+
+    def predict_incidence(
+        self,
+        cohort: Cohort | None = None,
+        *,
+        landmark: float,
+        times: Any,
+        cause: str | None = None,
+        level: float | None = 0.95,
+    ) -> pd.DataFrame:
+        """The probability of one cause, by default the fit's, in (landmark, t]."""
+        return cox_forecast(self, cohort, landmark, times, level, cause, incidence=True)
 
     def test_proportional_hazards(self, transform: str = "km") -> pd.DataFrame:
         r"""Score tests of :math:`\theta = 0` in :math:`\beta(t) = \beta + \theta g(t)`.
