@@ -171,3 +171,15 @@ def test_a_changing_column_fits_but_is_refused_as_a_marker(pbc):
     fit = js.mixed_model(pbc, "log(bili) ~ year + albumin")
     with pytest.raises(js.FormulaError, match="'albumin' changes between visits"):
         js.cox(pbc, "age", marker=fit)
+
+
+@pytest.mark.parametrize("error_sd", [1e-3, 1e-6])
+def test_a_very_precise_marker_is_fitted(error_sd):
+    cohort = js.simulate.smooth_design("rising", n=300, error_sd=error_sd).sample(0)
+    fit = js.mixed_model(cohort, "marker ~ time")
+    assert_allclose([fit.sigma, *np.sqrt(np.diag(fit.random_cov))], [error_sd, 1, 0.2], rtol=0.15)
+
+
+def test_two_visits_each_cannot_support_a_random_slope():
+    with pytest.raises(js.FitError, match="random='~ 1'"):
+        js.mixed_model(balanced(np.random.default_rng(0).normal(size=(30, 2))), "y ~ time")

@@ -1,8 +1,9 @@
 """The mixed-model likelihood, from per-subject sufficient statistics.
 
-With Ψ the random-effect covariance over σ², subject i has Vᵢ = I + ZᵢΨZᵢ′. Writing Aᵢ = [Xᵢ yᵢ],
-everything follows from Gᵢ = Zᵢ′Zᵢ, Tᵢ = Zᵢ′Aᵢ and Σwᵢ Aᵢ′Aᵢ, so an evaluation costs the same
-whatever the number of visits. Arrays keep the subject on their last axis, where numpy is fastest.
+With Ψ the random-effect covariance over σ², subject i has Vᵢ = I + ZᵢΨZᵢ′. Write Aᵢ = [Xᵢ yᵢ],
+Zᵢ = QᵢRᵢ with orthonormal Qᵢ, and Aᵢ = QᵢSᵢ + Eᵢ. Then Aᵢ′Vᵢ⁻¹Aᵢ = Eᵢ′Eᵢ + Sᵢ′(I + RᵢΨRᵢ′)⁻¹Sᵢ, so
+an evaluation costs the same whatever the number of visits. Nothing is subtracted, which keeps a
+very precise marker accurate. Arrays keep the subject on their last axis, where numpy is fastest.
 """
 
 from dataclasses import dataclass
@@ -18,49 +19,65 @@ from jointsurv.numerics.solvers import Convergence, minimize
 NEGLIGIBLE = 1e-4
 
 
-def _product(left: Array, right: Array) -> Array:
-    """The matrix product for each subject."""
-    return np.einsum("abn,bcn->acn", left, right)
+def _inner(left: Array, right: Array) -> Array:
+    """left′right for each subject."""
+    return np.einsum("abn,acn->bcn", left, right)
+
+
+def _whiten(square: Array, right: Array) -> tuple[Array, Array]:
+    """L⁻¹`right` and log|LL′| for each subject, where LL′ = I + `square`. Both are overwritten."""
+    log_det = np.zeros(square.shape[2])
+    for a in range(len(square)):
+        pivot = square[a, a] + 1
+        for b in range(a + 1, len(square)):
+            ratio = square[a, b] / pivot
+            square[b, b:] -= ratio * square[a, b:]
+            right[b] -= ratio * right[a]
+        right[a] /= np.sqrt(pivot)
+        log_det += np.log(pivot)
+    return right, log_det
 
 
 def shrinkage(factor: Array, gram: Array) -> tuple[Array, Array]:
     """K = (Ψ⁻¹ + G)⁻¹ and log|I + ΨG| for each G, where Ψ = `factor` `factor`′ may be singular.
 
-    K times Z′(y - Xα) is the predicted random effect, and σ²K is its conditional covariance.
+    With G = Z′Z, K·Z′(y - Xα) is the predicted random effect and σ²K its conditional covariance.
     """
     size, count = gram.shape[1:]
-    inner: Array = (np.kron(factor.T, factor.T) @ gram.reshape(size * size, count)).reshape(
-        gram.shape
-    )
-    # Gaussian elimination on I + Λ′GΛ = LDL′, carrying L⁻¹Λ′ along.
-    solved = np.repeat(factor.T[:, :, None], count, axis=2)
-    pivots = np.empty((size, count))
-    for a in range(size):
-        pivots[a] = inner[a, a] + 1
-        for b in range(a + 1, size):
-            ratio = inner[b, a] / pivots[a]
-            inner[b, b:] -= ratio * inner[a, b:]
-            inner[b + 1 :, b] = inner[b, b + 1 :]
-            solved[b] -= ratio * solved[a]
-    return np.einsum("abn,acn->bcn", solved / pivots[:, None], solved), np.log(pivots).sum(axis=0)
+    square = (np.kron(factor.T, factor.T) @ gram.reshape(size * size, count)).reshape(gram.shape)
+    solved, log_det = _whiten(square, np.repeat(factor.T[:, :, None], count, axis=2))
+    return _inner(solved, solved), log_det
+
+
+def _decompose(z: Array, columns: Array, first: Array, counts: Array) -> tuple[Array, Array]:
+    """[R S] for each subject and E′, by modified Gram–Schmidt within every subject at once."""
+    left = np.vstack([z, columns])
+    upper = np.zeros((len(z), len(left), len(first)))
+    lengths = np.add.reduceat(z**2, first, axis=1)
+    for a in range(len(z)):
+        sums = np.add.reduceat(left[a] * left[a:], first, axis=1)
+        # A subject with fewer distinct visits than effects has nothing left but rounding.
+        length = np.sqrt(np.where(sums[0] > 1e-22 * lengths[a], sums[0], np.inf))
+        upper[a, a:] = sums / length
+        left[a + 1 :] -= np.repeat(upper[a, a + 1 :] / length, counts, axis=1) * left[a]
+    return upper, left[len(z) :]
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """The data of a mixed model, on a scale where X and Z are orthonormal and y is a residual."""
 
-    columns: Array  # A′, a column for each visit
+    upper: Array  # [R S]
+    rest: Array  # E′, a column for each visit
+    within: Array  # Σw E′E
     first: Array  # each subject's first visit
     counts: Array
     weights: Array
-    gram: Array  # G
-    cross: Array  # T
-    total: Array  # Σw A′A
     restricted: bool
 
     @property
     def dof(self) -> float:
-        return float(self.weights @ self.counts) - self.restricted * (len(self.total) - 1)
+        return float(self.weights @ self.counts) - self.restricted * (len(self.within) - 1)
 
 
 class Profile:
@@ -71,9 +88,11 @@ class Profile:
 
     def __init__(self, data: Statistics, factor: Array) -> None:
         self.data, self.factor = data, factor
-        self.shrink, log_det = shrinkage(factor, data.gram)
-        self.shrunk = _product(self.shrink, data.cross)
-        normal = data.total - np.einsum("abn,acn->bc", data.cross * data.weights, self.shrunk)
+        size = len(factor)
+        root = factor.T @ data.upper[:, :size]  # RΛ
+        whitened, log_det = _whiten(np.einsum("abn,cbn->acn", root, root), data.upper.copy())
+        self.random, self.columns = whitened[:, :size], whitened[:, size:]  # L⁻¹R and L⁻¹S
+        normal = data.within + np.einsum("abn,acn->bc", self.columns * data.weights, self.columns)
         self.inverse = np.zeros_like(normal)  # (X′V⁻¹X)⁻¹, padded for y
         self.inverse[:-1, :-1] = np.linalg.inv(normal[:-1, :-1])
         self.contrast = -self.inverse @ normal[-1]  # (-α, 1), so that A·contrast is the residual
@@ -87,7 +106,8 @@ class Profile:
     @property
     def effects(self) -> Array:
         """Each subject's predicted random effects."""
-        return self.contrast @ self.shrunk
+        scores = np.einsum("abn,an->bn", self.random, self.contrast @ self.columns)
+        return self.factor @ self.factor.T @ scores
 
     @cached_property
     def _local(self) -> "_Derivatives":
@@ -103,18 +123,18 @@ class Profile:
         """The derivatives of α and of Ψ in each subject's weight, subjects first."""
         data, local, contrast = self.data, self._local, self.contrast
         # Qᵢ·contrast, where Qᵢ = Aᵢ′Vᵢ⁻¹Aᵢ is the subject's share of the normal equations.
-        pulled = np.add.reduceat(data.columns * (contrast @ data.columns), data.first, axis=1)
-        pulled -= np.einsum("abn,an->bn", data.cross, self.effects)
+        pulled = np.add.reduceat(data.rest * (contrast @ data.rest), data.first, axis=1)
+        pulled += np.einsum("abn,an->bn", self.columns, contrast @ self.columns)
         mixed = local.directions @ local.slopes.reshape(-1, len(data.first))
         mixed += 2 * data.dof / self.rss * local.contrast_change @ pulled
         share = data.counts - data.dof * (contrast @ pulled) / self.rss
         mixed += np.outer(local.rss_change / self.rss, share)
         if data.restricted:
             for row, change in zip(mixed, local.inverse_change, strict=True):
-                row += np.add.reduceat((change @ data.columns * data.columns).sum(0), data.first)
-                row -= np.einsum("abn,abn->n", change @ data.cross, self.shrunk)
+                row += np.add.reduceat((change @ data.rest * data.rest).sum(0), data.first)
+                row += np.einsum("abn,abn->n", change @ self.columns, self.columns)
         # On a boundary Λ has directions that leave Ψ unchanged, hence the pseudo-inverse.
-        of_factor = -np.linalg.pinv(local.hessian, 1e-10, hermitian=True) @ mixed
+        of_factor = -np.linalg.pinv(local.hessian, 1e-12, hermitian=True) @ mixed
         of_alpha = self.inverse @ pulled - local.contrast_change.T @ of_factor
         size = len(self.factor)
         return of_alpha[:-1].T, (of_factor.T @ local.directions).reshape(-1, size, size)
@@ -123,7 +143,7 @@ class Profile:
 class _Derivatives:
     """First and second derivatives of a `Profile` along each entry of Λ's lower triangle.
 
-    With P = Z′V⁻¹Z and R = Z′V⁻¹A, d log|V| = tr(P dΨ) and d(A′V⁻¹A) = -R′ dΨ R.
+    With P = Z′V⁻¹Z and T = Z′V⁻¹A, d log|V| = tr(P dΨ) and d(A′V⁻¹A) = -T′ dΨ T.
     """
 
     def __init__(self, at: Profile) -> None:
@@ -132,8 +152,7 @@ class _Derivatives:
         steps = np.eye(size)[rows][:, :, None] * at.factor.T[columns][:, None, :]
         steps = steps + steps.transpose(0, 2, 1)
         self.directions = steps.reshape(len(rows), -1)  # dΨ
-        precision = data.gram - _product(data.gram, _product(at.shrink, data.gram))
-        remainder = data.cross - _product(data.gram, at.shrunk)
+        precision, remainder = _inner(at.random, at.random), _inner(at.random, at.columns)
         loading = scale * np.outer(at.contrast, at.contrast) + data.restricted * at.inverse
         spread = np.einsum("abn,cbn->acn", loading @ remainder, remainder)
         self.slopes = precision - spread
@@ -230,17 +249,9 @@ def fit_mixed(
     spread = np.sqrt(share @ residual**2)
     if spread <= 1e-12 * np.sqrt(share @ response**2):
         raise FitError("The fixed effects explain the marker exactly, so it has no variance.")
-    columns = np.vstack([x, residual / spread])
-    data = Statistics(
-        columns,
-        first,
-        counts,
-        weights,
-        gram=np.add.reduceat(z[:, None] * z, first, axis=2),
-        cross=np.stack([np.add.reduceat(row * columns, first, axis=1) for row in z]),
-        total=np.eye(len(columns)) * (weights @ counts),
-        restricted=restricted,
-    )
+    upper, rest = _decompose(z, np.vstack([x, residual / spread]), first, counts)
+    within = (rest * np.repeat(weights, counts)) @ rest.T
+    data = Statistics(upper, rest, within, first, counts, weights, restricted)
     if data.dof <= 0:
         raise FitError("The weighted number of visits is below the number of fixed effects.")
     at, convergence = _maximise(data)
@@ -262,7 +273,7 @@ def fit_mixed(
 
 
 def _maximise(data: Statistics) -> tuple[Profile, Convergence]:
-    size = len(data.gram)
+    size = len(data.upper)
     lower = np.tril_indices(size)
 
     def profile(entries: Array) -> Profile:
@@ -270,18 +281,33 @@ def _maximise(data: Statistics) -> tuple[Profile, Convergence]:
         factor[lower] = entries
         return Profile(data, factor)
 
-    # Two EM steps bring Ψ to the right order of magnitude, where Newton's method is quick.
-    factor = 2 * np.eye(size)
-    for _ in range(2):
-        at = Profile(data, factor)
-        second_moment = (at.effects * data.weights) @ at.effects.T * data.dof / at.rss
-        factor = np.linalg.cholesky((second_moment + at.shrink @ data.weights) / data.weights.sum())
-    entries, convergence = minimize(lambda x: profile(x).newton_terms(), factor[lower])
+    entries, convergence = minimize(lambda x: profile(x).newton_terms(), _start(data)[lower])
     # Exactly zero, lest rounding pass for a difference between subjects.
-    at = profile(entries * (np.abs(entries).max() > NEGLIGIBLE))
-    if at.rss < 1e-11 * data.dof:
+    return profile(entries * (np.abs(entries).max() > NEGLIGIBLE)), convergence
+
+
+def _start(data: Statistics) -> Array:
+    """A Λ of the right order of magnitude, from which Newton's method is quick."""
+    size = len(data.upper)
+    spare = data.weights @ (data.counts - (np.einsum("aan->an", data.upper[:, :size]) > 0).sum(0))
+    if spare == 0:
+        raise FitError(
+            f"No subject has more measurements than the {size} random effects can fit exactly, so "
+            "their variance cannot be told from the error's. Use fewer, as in random='~ 1'."
+        )
+    ridge = 1e-16 * data.dof * np.eye(len(data.within) - 1)
+    slopes = np.linalg.lstsq(data.within[:-1, :-1] + ridge, data.within[:-1, -1])[0]
+    error_variance = (data.within[-1, -1] - slopes @ data.within[:-1, -1]) / spare
+    if error_variance < 1e-14 * max(1, data.within[-1, -1] / spare):
         raise FitError(
             "The random effects explain the marker exactly, so its error variance is zero. "
             "A column that is constant for each subject belongs in the hazard's formula."
         )
-    return at, convergence
+    factor = np.eye(size) / np.sqrt(min(error_variance, 1))
+    for _ in range(2):  # steps of the EM algorithm
+        at, psi = Profile(data, factor), factor @ factor.T
+        second_moment = (at.effects * data.weights) @ at.effects.T * data.dof / at.rss
+        explained = psi @ (_inner(at.random, at.random) @ data.weights) @ psi
+        updated = (1 + 1e-9) * psi + (second_moment - explained) / data.weights.sum()
+        factor = np.linalg.cholesky(updated)
+    return factor

@@ -83,7 +83,7 @@ def mixed_model(
 
 def _solve(model: Specification, data: Measurements, weights: Array, method: str) -> Solution:
     first = data.first
-    if len(first) < 2 or len(data.time) <= max(len(first), data.fixed.shape[1]):
+    if len(first) < 2 or len(data.time) <= data.fixed.shape[1]:
         raise FitError(
             f"{len(data.time)} measurements on {len(first)} subjects cannot tell the variance "
             "between subjects from that within them."
