@@ -22,7 +22,7 @@ sphinx:
     - sphinx_exercise
     - sphinx_proof
     - sphinx-mathjax-offline
-  local_extensions: {bookext: book/_ext}
+  local_extensions: {bookext: book/_ext, pdfext: book/_ext}
   recursive_update: true
   config:
     autodoc_member_order: bysource

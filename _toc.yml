@@ -21,4 +21,6 @@ parts:
     chapters:
       - file: book/appendices/notation
       - file: book/appendices/ledger
+      - file: book/appendices/validation
+      - file: book/appendices/from-r
       - file: book/appendices/references

@@ -1,0 +1,34 @@
+"""A Sphinx hook that names the TeX packages a PDF needs, before any chapter is run."""
+
+import shutil
+import subprocess
+
+from sphinx.application import Sphinx
+from sphinx.errors import ConfigError
+
+PROGRAMS = {"xelatex": "texlive-xetex", "latexmk": "latexmk"}
+FILES = {"pzdr.tfm": "texlive-fonts-recommended", "FreeSerif.otf": "fonts-freefont-otf"}
+
+
+def tex_finds(file: str) -> bool:
+    if shutil.which("kpsewhich") is None:
+        return False
+    return subprocess.run(["kpsewhich", file], capture_output=True).returncode == 0
+
+
+def require_tex(app: Sphinx) -> None:
+    if app.builder.format != "latex":
+        return
+    missing = [package for program, package in PROGRAMS.items() if shutil.which(program) is None]
+    missing += [package for file, package in FILES.items() if not tex_finds(file)]
+    if missing:
+        raise ConfigError(
+            "The PDF needs TeX. On Debian or Ubuntu:\n\n"
+            f"    sudo apt-get install --no-install-recommends {' '.join(missing)}\n\n"
+            "Elsewhere, a full TeX Live has all of it."
+        )
+
+
+def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("builder-inited", require_tex)
+    return {"parallel_read_safe": True}
