@@ -1,0 +1,1 @@
+"""Dating an HIV infection from CD4 counts and a seroconversion window."""

@@ -1,0 +1,285 @@
+"""`back_calculation`: Taffé and May's three models, alone or joined."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.dating import kernel as k
+from jointsurv.dating.histories import Histories
+from jointsurv.dating.kernel import Parts
+from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Solution, fit_published
+from jointsurv.dating.rules import Rules, Selection, require_independent, select
+from jointsurv.errors import DataError, FitError, NoEventsError, OptionError, check_option
+from jointsurv.inference.estimates import Estimates, influence_covariance
+from jointsurv.inference.summary import Summary
+from jointsurv.numerics import Array
+from jointsurv.numerics.solvers import Convergence
+
+FEWEST_PEOPLE = 20
+# In the order of the paper's Table II.
+NAMES = {
+    k.SLOPE: "beta1",
+    k.ALPHA0: "alpha0",
+    k.ALPHA1: "alpha1",
+    k.ALPHA2: "alpha2",
+    k.GAMMA0: "gamma0",
+    k.GAMMA1: "gamma1",
+    k.GAMMA2: "gamma2",
+    k.ERROR_SD: "sigma_epsilon",
+    k.BACK_SD: "sigma_omega",
+    k.EXIT_SD: "sigma_u",
+    k.SLOPE_SD: "sigma_beta1",
+    k.FRAILTY_SD: "sigma_beta0",
+    k.LINK: "cov_beta0_beta1",
+    SHAPE: "shape",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BackCalculation(Estimates):
+    """A fit of Taffé and May's models; `coef` has the names of their Table II.
+
+    Attributes
+    ----------
+    influence : DataFrame
+        The derivative of `coef` in each subject's weight.
+    convergence : Convergence
+        Its `boundary` names each SD that has collapsed to its floor, and has no standard error.
+    """
+
+    selection: Selection
+    options: dict[str, Any]
+    solution: Solution
+    influence: pd.DataFrame
+    convergence: Convergence
+    vector_covariance: Array
+    covariate_centre: Array
+    covariate_scale: Array
+
+    @property
+    def people(self) -> Histories:
+        """Those who were fitted: everyone with counts at two times."""
+        return self.solution.likelihood.people
+
+    @property
+    def loglik(self) -> float:
+        """The maximised log-likelihood."""
+        return float(self.people.weights @ self.solution.outcome.loglik)
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """Posterior means by id: the whole `slope`, and model 1's `frailty` or the `set_point`."""
+        parts, state = self.solution.likelihood.parts, self.solution.state
+        frailty, slope = self.solution.outcome.effects.T
+        columns = {"slope": slope} if parts.differences else {}
+        if parts.back_time:
+            columns["frailty"] = frailty
+        if parts.level:
+            mean = state.core[k.GAMMA0] + self.people.covariates @ state.on_level
+            columns["set_point"] = mean + frailty
+        spread = {name: self.selection.spread(v, self.people) for name, v in columns.items()}
+        return pd.DataFrame(spread, self.selection.cohort.ids)
+
+    def refit(self, cohort: Cohort) -> "BackCalculation":
+        """The same models fitted to another cohort."""
+        if self.solution.likelihood.parts.level:
+            raise OptionError("This model rests on dates: refit those, and call lmeed() again.")
+        return fit_models(select(cohort, self.selection.rules), **self.options)
+
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the estimates should know."""
+        notes = [
+            f"On the boundary: {name} has collapsed to its floor, and has no standard error."
+            for name in self.convergence.boundary
+        ]
+        if self.solution.likelihood.parts.back_time and self.options["variance"] == "model":
+            notes.append(
+                "Model 1 counts one infection again at every visit, so model-based standard "
+                "errors are too small."
+            )
+        return tuple(notes)
+
+    def summary(self) -> Summary:
+        """The estimates and the counts."""
+        facts = {
+            "people": len(self.people),
+            "not fitted": len(self.selection.cohort) - len(self.people),
+            "counts": len(self.people.time),
+            "treated": int(self.people.treated.sum()),
+            "standard errors": self.options["variance"],
+            "log-likelihood": f"{self.loglik:.2f}",
+        }
+        title = f"Taffé and May's model {self.options['models']}"
+        if self.solution.likelihood.parts.level:
+            title = "Mixed model on the time since the estimated dates (LMEED)"
+        return Summary(title, facts, {"": self.tidy().drop(columns=["z", "p"])}, self.notes())
+
+
+def back_calculation(
+    cohort: Cohort,
+    *,
+    treated: str | None,
+    models: str | None = None,
+    cd4: str = "cd4",
+    earliest: str = "earliest",
+    latest: str = "latest",
+    known_within: float = 1,
+    covariates: str = "",
+    back_time: str = "lognormal",
+    variance: str = "robust",
+) -> BackCalculation:
+    r"""Fit the models of Taffé and May (2008) to everyone with counts at two times.
+
+    With y the square root of the count, T the time back from a count to infection, and
+    :math:`T_D` the time from the first count to treatment,
+
+    .. math::
+        \log T_{ij} &= \gamma_0 + \beta_{0i} + \{\gamma_1 + \gamma_2(\beta_1 + \beta_{1i})\}y_{ij}
+                       + \sigma_\omega\omega_{ij} &(1) \\
+        y_{ij} - y_{i1} &= (\beta_1 + \beta_{1i})t_{ij} + \varepsilon_{ij} - \varepsilon_{i1} &(2) \\
+        \log T_{Di} &= \alpha_0 + \alpha_1 y_{i1} + \alpha_2\beta_{1i} + \sigma_u u_i &(3)
+
+    The normal :math:`(\beta_{0i}, \beta_{1i})` are integrated out by adaptive Gauss–Hermite
+    quadrature, on as many nodes as each person needs. For dates, use `infection_dates`.
+
+    Parameters
+    ----------
+    cohort, treated, cd4, earliest, latest, known_within
+        As in `infection_dates`.
+    models : {"1&2&3", "1&2", "2&3", "1", "2", "3"}, optional
+        By default all three, or "1&2" if nobody is treated. Alone, model 1 takes the slopes of
+        the other two as given, and model 3 has no :math:`\alpha_2`.
+    covariates : str
+        Terms that shift the mean slope, as in "ccr5 + age".
+    back_time : {"lognormal", "weibull", "gengamma"}
+        The law of T. The generalised gamma's `shape` is 0 for the first and 1 for the second.
+    variance : {"robust", "model"}
+        The sandwich, or the inverse information as in the paper, which sampling weights rule out.
+
+    Returns
+    -------
+    BackCalculation
+    """
+    selection = select(cohort, Rules(cd4, earliest, latest, treated, known_within, covariates))
+    return fit_models(selection, models=models, back_time=back_time, variance=variance)
+
+
+def fit_models(
+    selection: Selection,
+    *,
+    models: str | None = None,
+    back_time: str = "lognormal",
+    variance: str = "robust",
+    delays: Array | None = None,
+) -> BackCalculation:
+    """Fit to a selection. Given each person's delay, the level of the counts replaces model 1."""
+    check_option("models", models, (None, *MODELS))
+    check_option("back_time", back_time, SHAPES)
+    check_option("variance", variance, ("robust", "model"))
+    people = selection.histories
+    if delays is not None:
+        people = replace(people, lower=delays, upper=delays)
+    people = people.take(np.flatnonzero(people.repeated))
+    models = models or ("1&2&3" if people.treated.any() else "1&2")
+    parts = MODELS[models]._replace(level=delays is not None)
+    _check(selection, people, parts, variance)
+
+    # Newton's method wants covariates of order one.
+    centre, scale = people.covariates.mean(axis=0), people.covariates.std(axis=0)
+    people = replace(people, covariates=(people.covariates - centre) / scale)
+    solution = fit_published(people, parts, SHAPES[back_time])
+    solution.convergence.require(f"model {models}")
+    names, coef, jacobian = _natural(solution, selection.covariate_names, centre, scale)
+    inverse = _inverse_information(solution)
+    of_vector = solution.outcome.scores @ inverse
+    inner = influence_covariance(of_vector, people.weights) if variance == "robust" else inverse
+    covariance = jacobian @ inner @ jacobian.T
+    boundary = tuple(NAMES[place] for place in solution.at_floor)
+    collapsed = np.isin(names, boundary)
+    covariance[collapsed] = covariance[:, collapsed] = np.nan
+    influence = np.nan_to_num(selection.spread(of_vector @ jacobian.T, people))
+    return BackCalculation(
+        coef=pd.Series(coef, names, name="estimate"),
+        covariance=covariance,
+        selection=selection,
+        options={"models": models, "back_time": back_time, "variance": variance},
+        solution=solution,
+        influence=pd.DataFrame(influence, selection.cohort.ids, names),
+        convergence=replace(solution.convergence, boundary=boundary),
+        vector_covariance=inner,
+        covariate_centre=centre,
+        covariate_scale=scale,
+    )
+
+
+def require_people(people: Histories) -> None:
+    """Raise `DataError` unless enough people have a slope."""
+    if people.repeated.sum() < FEWEST_PEOPLE:
+        raise DataError(
+            f"Only {people.repeated.sum()} people have a window and untreated counts at two "
+            f"times, and the model needs {FEWEST_PEOPLE}. method='midpoint' needs no counts."
+        )
+
+
+def _check(selection: Selection, people: Histories, parts: Parts, variance: str) -> None:
+    require_people(people)
+    if selection.covariate_names:
+        if not (parts.differences or parts.given_slopes):
+            raise OptionError("Covariates act on the slope, and model 3 alone has none.")
+        require_independent(people.covariates, selection.covariate_names)
+    if variance == "model" and (people.weights != 1).any():
+        raise OptionError("With sampling weights only variance='robust' is valid.")
+    if parts.exit and not people.treated.any():
+        raise NoEventsError(
+            "Model 3 describes the start of treatment, and nobody with two counts is treated. "
+            "Name that column with treated=, or leave model 3 out."
+        )
+    if parts.back_time and not people.known.any():
+        raise DataError(
+            "Nobody with two counts has a known date of infection, and without one the spread of "
+            "model 1 collapses. Raise known_within=, or use method='latent' with a prior=."
+        )
+
+
+def _inverse_information(solution: Solution) -> Array:
+    """The inverse in the parameters that are free to move; zero for those on a floor."""
+    information, free = -solution.outcome.hessian, solution.likelihood.free
+    moving = np.setdiff1d(np.arange(len(information)), [free.index(p) for p in solution.at_floor])
+    block = np.ix_(moving, moving)
+    if not np.linalg.eigvalsh(information[block])[0] > 0:
+        raise FitError("The likelihood has no clear peak: these data do not fix every parameter.")
+    inverse = np.zeros_like(information)
+    inverse[block] = np.linalg.inv(information[block])
+    return inverse
+
+
+def _natural(
+    solution: Solution, covariates: list[str], centre: Array, scale: Array
+) -> tuple[list[str], Array, Array]:
+    """The names and values of the paper's parameters, and their derivatives in the vector."""
+    likelihood = solution.likelihood
+    labels = {**NAMES, k.GAMMA0: "beta0"} if likelihood.parts.level else NAMES
+    places = [place for place in NAMES if place in likelihood.free]
+    names = [labels[place] for place in places]
+    names += [f"{labels[place]}: {name}" for place in likelihood.linked for name in covariates]
+
+    def convert(vector: Array) -> Array:
+        core, *effects = likelihood.state(vector)
+        effects = [effect / scale for effect in effects[: len(likelihood.linked)]]
+        for place, effect in zip(likelihood.linked, effects, strict=True):
+            core[place] -= effect @ centre
+        sds = [k.SLOPE_SD, k.ERROR_SD, k.EXIT_SD, k.BACK_SD, k.FRAILTY_SD]
+        core[sds] = np.exp(core[sds])
+        core[k.FRAILTY_SD] = np.hypot(core[k.FRAILTY_SD], core[k.LINK] * core[k.SLOPE_SD])
+        core[k.LINK] *= core[k.SLOPE_SD] ** 2
+        return np.concatenate([core[places], *effects])
+
+    vector = likelihood.vector(solution.state)
+    steps = 1e-5 * np.eye(len(vector))
+    jacobian = (
+        np.array([convert(vector + step) - convert(vector - step) for step in steps]).T / 2e-5
+    )
+    return names, convert(vector), jacobian

@@ -1,0 +1,99 @@
+"""Each person's untreated CD4 counts and window, as the arrays that every dating model reads."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jointsurv.numerics import Array
+
+PER_PERSON = ("position", "lower", "upper", "follow_up", "treated", "weights", "covariates")
+
+
+class Lines(NamedTuple):
+    """What a straight line needs of each person's counts: means and centred sums of products."""
+
+    mean_time: Array
+    mean_root: Array
+    time_time: Array
+    time_root: Array
+    root_root: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """People with at least one usable count. Times are years since that person's first one.
+
+    Attributes
+    ----------
+    person, time, root : ndarray
+        For each count: whose it is, in increasing order; its time; and its square root.
+    position : ndarray
+        Each person's place in the cohort.
+    lower, upper : ndarray
+        The limits of the delay from infection to the first count; equal for a known date.
+    follow_up, treated : ndarray
+        When untreated follow-up ended, and whether treatment ended it.
+    weights : ndarray
+    covariates : ndarray
+        A row for each person, with no intercept.
+    """
+
+    person: Array
+    time: Array
+    root: Array
+    position: Array
+    lower: Array
+    upper: Array
+    follow_up: Array
+    treated: Array
+    weights: Array
+    covariates: Array
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of each person's counts."""
+        return np.bincount(self.person, minlength=len(self))
+
+    @cached_property
+    def first(self) -> Array:
+        """The row of each person's first count."""
+        return np.cumsum(self.counts) - self.counts
+
+    @property
+    def known(self) -> Array:
+        """Whether each person's date of infection is known."""
+        return self.lower == self.upper
+
+    @property
+    def repeated(self) -> Array:
+        """Whether each person was counted at two different times, and so has a slope."""
+        return self.time[self.first + self.counts - 1] > 0
+
+    @cached_property
+    def lines(self) -> Lines:
+        mean_time, mean_root = self.mean(self.time), self.mean(self.root)
+        time, root = self.time - mean_time[self.person], self.root - mean_root[self.person]
+        sums = (self.counts * self.mean(v) for v in (time * time, time * root, root * root))
+        return Lines(mean_time, mean_root, *sums)
+
+    def mean(self, values: Array) -> Array:
+        """Each person's mean of a value given for each count."""
+        return np.bincount(self.person, values, len(self)) / self.counts
+
+    def take(self, chosen: Array) -> Self:
+        """The people at these increasing places."""
+        counts = self.counts[chosen]
+        rows = np.repeat(self.first[chosen] - np.cumsum(counts) + counts, counts)
+        rows += np.arange(len(rows))
+        return replace(
+            self,
+            person=np.repeat(np.arange(len(chosen)), counts),
+            time=self.time[rows],
+            root=self.root[rows],
+            **{name: getattr(self, name)[chosen] for name in PER_PERSON},
+        )

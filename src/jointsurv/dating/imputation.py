@@ -1,0 +1,116 @@
+"""Conditional imputation under model 1: a back-time from every count, and ways to merge them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.dating import kernel as k
+from jointsurv.dating.back_calculation import BackCalculation
+from jointsurv.dating.error_law import BackTimes
+from jointsurv.dating.histories import Histories
+from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, SHAPE, Likelihood, State
+from jointsurv.numerics import Array
+
+IMPUTE = ("mean", "median")
+INTERVALS = ("average", "envelope", "first")
+
+
+@dataclass(frozen=True, eq=False)
+class Imputation:
+    """The prevalent cases of a fit, those with one count included, and their back-times' laws.
+
+    Delays are measured back from the first count, so those of one person are comparable.
+
+    Attributes
+    ----------
+    places : ndarray
+        Where `people` stand among all histories.
+    effects : ndarray
+        The frailty and the slope of every history.
+    """
+
+    places: Array
+    people: Histories
+    effects: Array
+    back_times: BackTimes
+
+    def means(self) -> Array:
+        """The conditional mean delay from each count."""
+        return self.back_times.mean() - self.people.time
+
+    def quantiles(self, p: Array | float) -> Array:
+        """A conditional quantile of the delay from each count."""
+        return self.back_times.quantile(p) - self.people.time
+
+    def merged(self, impute: str) -> Array:
+        """Each person's mean of conditional means, or median of conditional medians."""
+        if impute == "mean":
+            return self.people.mean(self.means())
+        return np.asarray(pd.Series(self.quantiles(0.5)).groupby(self.people.person).median())
+
+    def limits(self, interval: str, level: float) -> tuple[Array, Array]:
+        """Each person's shortest and longest delay, merged from the intervals of their counts."""
+        short, long = self.quantiles((1 - level) / 2), self.quantiles((1 + level) / 2)
+        first = self.people.first
+        if interval == "first" or len(first) == 0:
+            return short[first], long[first]
+        if interval == "envelope":
+            return np.minimum.reduceat(short, first), np.maximum.reduceat(long, first)
+        return self.people.mean(short), self.people.mean(long)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """A delay for each person, from the conditional law at one of their counts."""
+        rows = self.people.first + rng.integers(self.people.counts)
+        location, scale, shape, lower, upper = self.back_times
+        chosen = BackTimes(location[rows], scale, shape, lower[rows], upper[rows])
+        return chosen.quantile(rng.uniform(1e-12, 1, len(rows))) - self.people.time[rows]
+
+
+def impute(fit: BackCalculation, vector: Array | None = None) -> Imputation:
+    """The imputation at the fit's estimates, or at another parameter vector."""
+    everyone, likelihood = fit.selection.histories, fit.solution.likelihood
+    state, effects = fit.solution.state, np.empty((len(everyone), 2))
+    if vector is None:
+        effects[everyone.repeated] = fit.solution.outcome.effects
+    else:
+        state = likelihood.state(vector)
+        effects[everyone.repeated] = likelihood(vector, adapt=False).effects
+    single = np.flatnonzero(~everyone.repeated)
+    covariates = (everyone.covariates[single] - fit.covariate_centre) / fit.covariate_scale
+    slopes = state.core[k.SLOPE] + covariates @ state.on_slope
+    effects[single] = np.column_stack([_frailties(everyone.take(single), state, slopes), slopes])
+
+    places = np.flatnonzero(~everyone.known)
+    people, core = everyone.take(places), state.core
+    frailty, slope = effects[places][people.person].T
+    location = core[k.GAMMA0] + frailty + (core[k.GAMMA1] + core[k.GAMMA2] * slope) * people.root
+    lower, upper = np.array([people.lower, people.upper])[:, people.person] + people.time
+    back_times = BackTimes(location, np.exp(core[k.BACK_SD]), core[SHAPE], lower, upper)
+    return Imputation(places, people, effects, back_times)
+
+
+def _frailties(people: Histories, state: State, slopes: Array) -> Array:
+    """Posterior mean frailties of people with one count, who are given the mean slope."""
+    if len(people) == 0:
+        return np.empty(0)
+    core = state.core.copy()
+    core[k.LINK] = 0
+    likelihood = Likelihood(people, MODELS["1"], state._replace(core=core), slopes=slopes)
+    vector = likelihood.vector(likelihood.start)
+    return likelihood(vector, tolerance=QUADRATURE_TOLERANCE).effects[:, 0]
+
+
+def mean_errors(fit: BackCalculation) -> tuple[Array, Array]:
+    """Delta-method standard errors of the conditional means: by count, and of a person's average.
+
+    The gradient follows the parameters through the empirical Bayes effects too.
+    """
+    vector = fit.solution.likelihood.vector(fit.solution.state)
+    variances, axes = np.linalg.eigh(fit.vector_covariance)
+    by_count, by_person, step = 0.0, 0.0, 0.01
+    for direction in (axes * np.sqrt(np.maximum(variances, 0))).T:
+        up, down = (impute(fit, vector + sign * step * direction) for sign in (1, -1))
+        change = (up.means() - down.means()) / (2 * step)
+        by_count, by_person = by_count + change**2, by_person + up.people.mean(change) ** 2
+    return np.sqrt(by_count), np.sqrt(by_person)

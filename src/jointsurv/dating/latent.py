@@ -1,0 +1,243 @@
+"""Fitting the latent-date model, and each person's posterior under it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jointsurv.dating import delay_law
+from jointsurv.dating.histories import Histories
+from jointsurv.dating.latent_dropout import REFERENCE_SLOPE, ExitHazard, bounded
+from jointsurv.dating.latent_likelihood import Block, Evaluation, Parameters
+from jointsurv.dating.priors import COVARIATE_SDS, Priors, SetPointPrior
+from jointsurv.errors import FitError
+from jointsurv.inference.estimates import influence_covariance
+from jointsurv.numerics import Array
+from jointsurv.numerics.solvers import Convergence, minimize
+
+# The search and the curvature make do with few nodes. The last steps and the dates get many.
+ROUGH_NODES, NODES = 14, 40
+PARAMETER_DRAWS = 20
+# Blocks of this many nodes keep numpy's temporaries in the processor's cache.
+BLOCK = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class LatentModel:
+    """The data, with weights of mean one and standardised covariates, and the priors."""
+
+    people: Histories
+    basis: delay_law.DelayBasis
+    priors: Priors
+
+    @cached_property
+    def places(self) -> dict[str, slice]:
+        """Where each group of parameters stands in the vector."""
+        sizes = [len(self.priors[group]) for group in Parameters._fields]
+        ends = np.cumsum(sizes)
+        return dict(zip(Parameters._fields, map(slice, ends - sizes, ends), strict=True))
+
+    @cached_property
+    def prior(self) -> tuple[list[str], Array, Array]:
+        """Each parameter's name, prior mean and prior precision."""
+        rows = [row for group in Parameters._fields for row in self.priors[group]]
+        names, means, sds = zip(*rows, strict=True)
+        return list(names), np.array(means, dtype=float), np.array(sds, dtype=float) ** -2
+
+    def unpack(self, vector: Array) -> Parameters:
+        return Parameters(*(vector[place] for place in self.places.values()))
+
+    def blocks(self, nodes: int) -> list[Block]:
+        """Everyone in blocks, as yet without a model of their exits."""
+        blocks = []
+        for known, count in ((True, 1), (False, nodes)):
+            alike = np.flatnonzero(self.people.known == known)
+            for start in range(0, len(alike), BLOCK // count):
+                chosen = alike[start : start + BLOCK // count]
+                people = self.people.take(chosen)
+                delay, weights = delay_law.nodes(people, count)
+                covariates = people.covariates.T
+                basis = np.vstack(
+                    [self.basis(people, delay), covariates[:, None] * np.log1p(delay)]
+                )
+                design = np.vstack([np.ones(len(people)), covariates])
+                blocks.append(Block(chosen, people, delay, np.log(weights), basis, design, None))
+        return blocks
+
+
+class Objective:
+    """Minus the penalised log-likelihood, with a Hessian learnt from its gradients.
+
+    `slopes` holds each person's posterior mean and SD, about which their exit is expanded.
+    """
+
+    def __init__(
+        self, model: LatentModel, blocks: list[Block], slopes: Array, hessian: Array | None = None
+    ) -> None:
+        self.model, self.blocks, self.learnt = model, blocks, hessian
+        if model.priors["dropout"]:
+            exits = (ExitHazard(block.people, *slopes[:, block.places]) for block in blocks)
+            self.blocks = [replace(b, exit=exit) for b, exit in zip(blocks, exits, strict=True)]
+        self.best: tuple[Array, float, Array] | None = None
+
+    def by_person(self, vector: Array) -> tuple[Array, Array]:
+        """Each person's log-likelihood, and their scores in a column."""
+        at, size = self.model.unpack(vector), len(self.model.people)
+        loglik, scores = np.empty(size), np.empty((len(vector), size))
+        for block in self.blocks:
+            evaluation = Evaluation(block, at)
+            loglik[block.places], scores[:, block.places] = evaluation.loglik, evaluation.scores()
+        return loglik, scores
+
+    def effects(self, vector: Array) -> Array:
+        """Rows of each person's posterior mean set point, mean slope and SD of slope."""
+        effects = np.empty((3, len(self.model.people)))
+        for block in self.blocks:
+            effects[:, block.places] = Evaluation(block, self.model.unpack(vector)).effects()
+        return effects
+
+    def penalised(self, vector: Array) -> tuple[float, Array, Array]:
+        """The value, the gradient and the scores."""
+        (_, mean, precision), weights = self.model.prior, self.model.people.weights
+        # A trial step may overflow. Its value is then infinite, and the solver halves the step.
+        with np.errstate(all="ignore"):
+            loglik, scores = self.by_person(vector)
+            pull = precision * (vector - mean)
+            value, gradient = pull @ (vector - mean) / 2 - weights @ loglik, pull - scores @ weights
+            return value if np.isfinite(value + gradient.sum()) else np.inf, gradient, scores
+
+    def hessian(self, vector: Array, step: float = 1e-6) -> Array:
+        """The Hessian, by differences of the analytic gradient."""
+        gradient, moved = self.penalised(vector)[1], vector + step * np.eye(len(vector))
+        rows = np.array([self.penalised(point)[1] - gradient for point in moved])
+        return (rows + rows.T) / (2 * step)
+
+    def __call__(self, vector: Array) -> tuple[float, Array, Array]:
+        value, gradient, scores = self.penalised(vector)
+        fall = np.inf if self.best is None else self.best[1] - value
+        # The scores' outer product serves far from the optimum, and secant updates near it.
+        if self.learnt is None or 2 < fall < np.inf:
+            information = (scores * self.model.people.weights) @ scores.T
+            self.learnt = information + np.diag(self.model.prior[2])
+        elif self.best is not None and fall > 0:
+            step, change = vector - self.best[0], gradient - self.best[2]
+            expected = self.learnt @ step
+            if change @ step > 0:
+                self.learnt = self.learnt + np.outer(change, change) / (change @ step)
+                self.learnt -= np.outer(expected, expected) / (expected @ step)
+        if fall > 0:
+            self.best = vector, value, gradient
+        return value, gradient, self.learnt
+
+
+@dataclass(frozen=True, eq=False)
+class LatentSolution:
+    """The posterior mode of the parameters, with the covariance of its normal approximation."""
+
+    objective: Objective
+    vector: Array
+    covariance: Array
+    loglik: float
+    convergence: Convergence
+    covariate_centre: Array
+    covariate_scale: Array
+
+    def _parameters(self, normals: Array) -> list[Parameters]:
+        root = np.linalg.cholesky(self.covariance)
+        return [self.objective.model.unpack(self.vector + root @ row) for row in normals]
+
+    def posterior(self, rng: np.random.Generator) -> delay_law.Cells:
+        """The law of each person's delay, averaged over antithetic draws of the parameters."""
+        people = self.objective.model.people
+        normals = rng.standard_normal((PARAMETER_DRAWS // 2, len(self.vector)))
+        draws = self._parameters(np.vstack([normals, -normals]))
+        mass = np.empty((NODES, len(people)))
+        for block in self.objective.blocks:
+            total = sum(Evaluation(block, at).posterior for at in draws)
+            mass[:, block.places] = total / (len(draws) * NODES / len(block.delay))
+        return delay_law.Cells(people, mass)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Delays in `count` rows, each under its own draw of the parameters."""
+        delays = np.empty((count, len(self.objective.model.people)))
+        normals = rng.standard_normal((count, len(self.vector)))
+        for row, at in zip(delays, self._parameters(normals), strict=True):
+            for block in self.objective.blocks:
+                cells = delay_law.Cells(block.people, Evaluation(block, at).posterior)
+                row[block.places] = cells.quantile(rng.random(len(block.people)))
+        return delays
+
+    def natural(self) -> tuple[list[str], Array, Array]:
+        """Names, estimates and covariance, each parameter on the scale that its name says."""
+        names, places = self.objective.model.prior[0], self.objective.model.places
+        jacobian, count = np.eye(len(names)), len(self.covariate_scale)
+        for group in COVARIATE_SDS:
+            effects = np.arange(places[group].stop - count, places[group].stop)
+            jacobian[effects, effects] = 1 / self.covariate_scale
+            if group != "delay":
+                shift = -self.covariate_centre / self.covariate_scale
+                jacobian[places[group].start, effects] = shift
+        estimates = jacobian @ self.vector
+        logged = np.flatnonzero([name.startswith("sd of") for name in names])
+        estimates[logged] = jacobian[logged, logged] = np.exp(estimates[logged])
+        if self.objective.model.priors["dropout"]:
+            first = places["dropout"].start
+            estimates[first], jacobian[first, first] = bounded(estimates[first])
+        return names, estimates, jacobian @ self.covariance @ jacobian.T
+
+    def set_point_prior(self) -> SetPointPrior:
+        """What this fit knows of the set point, to be handed to a cohort without known dates."""
+        at, se = map(self.objective.model.unpack, (self.vector, np.sqrt(np.diag(self.covariance))))
+        return SetPointPrior(
+            mean=float(at.set_point[0]),
+            sd=float(np.exp(at.log_set_point_sd[0])),
+            on_slope=float(at.lam[0]),
+            mean_se=float(se.set_point[0]),
+            log_sd_se=float(se.log_set_point_sd[0]),
+            on_slope_se=float(se.lam[0]),
+        )
+
+
+def _typical_slopes(people: Histories) -> Array:
+    """Each slope's posterior mean and SD if slopes have variance 2 and errors variance 6."""
+    precision = 1 / 2 + people.lines.time_time / 6
+    return np.array(
+        [(REFERENCE_SLOPE / 2 + people.lines.time_root / 6) / precision, precision**-0.5]
+    )
+
+
+def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
+    """Maximise the penalised likelihood."""
+    weights = people.weights / people.weights.mean()
+    centre = weights @ people.covariates / len(people)
+    scale = np.sqrt(weights @ (people.covariates - centre) ** 2 / len(people))
+    people = replace(people, weights=weights, covariates=(people.covariates - centre) / scale)
+    basis = delay_law.DelayBasis.of(people.take(np.flatnonzero(~people.known)), ROUGH_NODES)
+    model = LatentModel(people, basis, priors)
+    _, mean, precision = model.prior
+
+    few = model.blocks(ROUGH_NODES)
+    rough = Objective(model, few, _typical_slopes(people))
+    vector, first = minimize(rough, mean, tolerance=0.1)
+    slopes = rough.effects(vector)[1:]
+    objective = Objective(model, model.blocks(NODES), slopes, rough.learnt)
+    vector, last = minimize(objective, vector, tolerance=1e-4)
+    last.require("latent-date model")
+    convergence = replace(
+        last,
+        iterations=first.iterations + last.iterations,
+        evaluations=first.evaluations + last.evaluations,
+    )
+
+    hessian = Objective(model, few, slopes).hessian(vector)
+    if np.linalg.eigvalsh(hessian)[0] <= 0:
+        hessian = objective.hessian(vector)
+    if not np.linalg.eigvalsh(hessian)[0] > 0:
+        raise FitError("The latent-date model's likelihood has no clear peak on these data.")
+    covariance = np.linalg.inv(hessian)
+    loglik, scores = objective.by_person(vector)
+    if np.ptp(weights) > 0:
+        middle = influence_covariance(scores.T, weights) + np.diag(precision)
+        covariance = covariance @ middle @ covariance
+    total = float(weights @ loglik)
+    return LatentSolution(objective, vector, covariance, total, convergence, centre, scale)

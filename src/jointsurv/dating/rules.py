@@ -1,0 +1,296 @@
+"""The data rules: which counts and people a dating model may use, and why not the others."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort, require_cohort
+from jointsurv.cohort.formulas import Rows, build_design, parse, subject_rows
+from jointsurv.cohort.tables import as_numbers
+from jointsurv.cohort.times import DAYS_PER_YEAR, YEARS_PER_UNIT
+from jointsurv.dating.histories import Histories
+from jointsurv.errors import (
+    CollinearityError,
+    DataError,
+    FormulaError,
+    OptionError,
+    choices,
+    listing,
+)
+from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import first_dependent
+
+# The count dips and rebounds after infection, and declines steadily only from its set point.
+ACUTE_YEARS = 1 / 3
+HIGHEST_COUNT = 10_000
+LONGEST_WINDOW_YEARS = 120
+# Far below a day, and far above the rounding in a change of unit.
+SLACK_YEARS = 1e-6
+
+KNOWN, REPEATED, SINGLE = "known date", "window and counts", "window and one count"
+NO_WINDOW, NO_COUNT, ALL_TREATED = "no window", "no count", "no count before treatment"
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The columns and limits that turn a cohort into `Histories`."""
+
+    cd4: str
+    earliest: str
+    latest: str
+    treated: str | None
+    known_within: float
+    covariates: str
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """A cohort after the data rules. Arrays have an entry for each of its subjects.
+
+    Attributes
+    ----------
+    earliest, latest, first_count : ndarray
+        The window and the time of the first usable count, on the cohort's axis.
+    basis : ndarray
+        What the person's date rests on, or why there is none.
+    visits : ndarray
+        The cohort's visit behind each count of `histories`.
+    left_out : dict
+        For each rule, the number of each subject's counts that it removed.
+    """
+
+    cohort: Cohort
+    rules: Rules
+    histories: Histories
+    covariate_names: list[str]
+    earliest: Array
+    latest: Array
+    first_count: Array
+    basis: Array
+    visits: Array
+    left_out: dict[str, Array]
+
+    @property
+    def years(self) -> float:
+        """Years in one unit of the cohort's time."""
+        return YEARS_PER_UNIT[str(self.cohort.unit)]
+
+    def spread(self, values: Array, people: Histories | None = None) -> Array:
+        """Values for `people` (by default all histories) as a row a subject, NaN elsewhere."""
+        people = self.histories if people is None else people
+        spread = np.full((len(self.cohort), *values.shape[1:]), np.nan)
+        spread[people.position] = values
+        return spread
+
+    def infection_times(self, delays: Array, share: Array | float) -> Array:
+        """Times of infection from delays; a known date lies at `share` of its own window."""
+        times = self.first_count - self.spread(delays) / self.years
+        inside = self.earliest + share * (self.latest - self.earliest)
+        return np.clip(np.where(self.basis == KNOWN, inside, times), self.earliest, self.latest)
+
+    def table(self) -> pd.DataFrame:
+        """People by the basis of their date, with the counts used and left out."""
+        used = np.nan_to_num(self.spread(self.histories.counts)).astype(int)
+        table = pd.DataFrame({"people": 1, "counts used": used, **self.left_out})
+        table = table.groupby(self.basis).sum().rename_axis("basis")
+        order = (KNOWN, REPEATED, SINGLE, NO_WINDOW, NO_COUNT, ALL_TREATED)
+        return table.loc[[basis for basis in order if basis in table.index]]
+
+
+def select(cohort: Cohort, rules: Rules) -> Selection:
+    """Check the cohort and apply the data rules."""
+    _check_call(cohort, rules)
+    years, size = YEARS_PER_UNIT[str(cohort.unit)], len(cohort)
+    slack = max(SLACK_YEARS / years, cohort.tolerance)
+    subject, time, count = cohort.visit_subject, cohort.visit_time, read_counts(cohort, rules.cd4)
+    measured = ~np.isnan(count)
+    earliest, latest = _window(cohort, rules, first_times(cohort, measured), slack)
+    start = np.full(size, np.nan) if rules.treated is None else cohort.times_of(rules.treated)
+    known = (latest - earliest) * years <= max(rules.known_within, 1 / DAYS_PER_YEAR) + SLACK_YEARS
+    middle, no_window = (earliest + latest) / 2, np.isnan(earliest + latest)
+
+    keep, left_out = np.ones(len(time), dtype=bool), {}
+    for rule, broken in {
+        "count missing": ~measured,
+        "after treatment": time > start[subject] + slack,
+        "first four months": known[subject]
+        & (time < (middle + ACUTE_YEARS / years - slack)[subject]),
+        "without a window": no_window[subject],
+    }.items():
+        left_out[rule] = np.bincount(subject[keep & broken], minlength=size)
+        keep &= ~broken
+    visits, first = np.flatnonzero(keep), first_times(cohort, keep)
+    position, person = np.unique(subject[visits], return_inverse=True)
+
+    last = -_least(-time[keep], subject[keep], size)
+    end = cohort.exit_time if cohort.roles.exit else np.fmax(last, start)
+    treated = (start <= end + slack) & np.isfinite(start)
+    names, covariates = _covariates(cohort, rules.covariates, position)
+    histories = Histories(
+        person=person,
+        time=(time - first[subject])[visits] * years,
+        root=np.sqrt(count[visits]),
+        position=position,
+        lower=np.maximum(first - np.where(known, middle, latest), 0)[position] * years,
+        upper=np.maximum(first - np.where(known, middle, earliest), 0)[position] * years,
+        follow_up=(np.fmax(np.where(treated, start, end), last) - first)[position] * years,
+        treated=treated[position],
+        weights=cohort.weights[position],
+        covariates=covariates,
+    )
+    basis = np.select(
+        [no_window, known, last > first, last == first, left_out["after treatment"] > 0],
+        [NO_WINDOW, KNOWN, REPEATED, SINGLE, ALL_TREATED],
+        NO_COUNT,
+    )
+    return Selection(
+        cohort, rules, histories, names, earliest, latest, first, basis, visits, left_out
+    )
+
+
+def _check_call(cohort: Cohort, rules: Rules) -> None:
+    require_cohort(cohort)
+    if cohort.unit is None:
+        raise DataError(
+            "Dating works in years, and this cohort's times have no unit. Build it with "
+            f"unit= ({listing(YEARS_PER_UNIT)}), or give the times as dates."
+        )
+    for role in ("cd4", "earliest", "latest", "treated"):
+        name = getattr(rules, role)
+        if not (isinstance(name, str) or (role == "treated" and name is None)):
+            raise OptionError(f"{role}= takes a column name, not {type(name).__name__}.")
+    if not (isinstance(rules.known_within, Real) and 0 <= rules.known_within < np.inf):
+        raise OptionError(f"known_within={rules.known_within!r} must be a number of years from 0.")
+    if rules.treated is not None:
+        column = cohort.subject_column(rules.treated)
+        is_flag = len(column) > 9 and set(column.dropna().unique()) == {0, 1}
+        if column.dtype.kind == "b" or is_flag:
+            raise DataError(
+                f"Column {rules.treated!r} holds yes or no. treated= names the time at which "
+                "treatment began, missing for those never treated."
+            )
+
+
+def _least(values: Array, subject: Array, size: int) -> Array:
+    least = np.full(size, np.nan)
+    np.fmin.at(least, subject, values)
+    return least
+
+
+def first_times(cohort: Cohort, chosen: Array) -> Array:
+    """The time of each subject's first visit among those `chosen`, or NaN."""
+    return _least(cohort.visit_time[chosen], cohort.visit_subject[chosen], len(cohort))
+
+
+def read_counts(cohort: Cohort, name: str) -> Array:
+    """A column of CD4 counts in cells per microlitre, with NaN where it is missing."""
+    if name not in cohort.visits.columns:
+        raise DataError(
+            f"The visits have no column {name!r}; name the counts with cd4=. "
+            f"{choices(name, cohort.visits.columns)}"
+        )
+    ids = cohort.visits[cohort.roles.id]
+    count = as_numbers(cohort.visits[name], ids)
+    measured = np.flatnonzero(~np.isnan(count))
+    if len(measured) == 0:
+        raise DataError(f"Column {name!r} is missing at every visit.")
+    values = count[measured]
+    for wrong, fault in (
+        (values < 0, "is negative"),
+        (values > HIGHEST_COUNT, f"is above {HIGHEST_COUNT:,}"),
+        (
+            _like_percentages(values, cohort.visit_subject[measured], cohort.visit_time[measured]),
+            "looks like a percentage",
+        ),
+    ):
+        if wrong.any():
+            raise DataError(
+                f"Column {name!r} {fault} for ids {listing(ids.iloc[measured[wrong]])} (values "
+                f"{listing(values[wrong], most=3)}). Dating needs untransformed counts in cells "
+                "per microlitre: correct these, or set them to missing."
+            )
+    return count
+
+
+def _like_percentages(count: Array, subject: Array, time: Array) -> Array:
+    """Low values that no count would explain. One person's low counts alone are believed."""
+    low = count <= 100
+    if low.mean() > 0.95:
+        return low
+    same = subject[1:] == subject[:-1]
+    before = np.r_[0, np.where(same, count[:-1], 0)]
+    after = np.r_[np.where(same, count[1:], 0), 0]
+    same_day = same & (time[1:] == time[:-1])
+    twin = np.maximum(before * np.r_[False, same_day], after * np.r_[same_day, False])
+    dip = (count <= 60) & (np.minimum(before, after) >= 500)
+    return dip | (low & (twin > np.maximum(5 * count, 100)))
+
+
+def _window(cohort: Cohort, rules: Rules, first: Array, slack: float) -> tuple[Array, Array]:
+    earliest, latest = cohort.times_of(rules.earliest), cohort.times_of(rules.latest)
+    longest = LONGEST_WINDOW_YEARS / YEARS_PER_UNIT[str(cohort.unit)]
+    for wrong, fault in (
+        (np.isinf(earliest) | np.isinf(latest), "is infinite"),
+        (latest < earliest - slack, "ends before it starts"),
+        (latest > first + slack, "ends after the first count"),
+        (
+            first - earliest > longest,
+            f"starts over {LONGEST_WINDOW_YEARS} years before the first count",
+        ),
+    ):
+        if wrong.any():
+            raise DataError(
+                f"The window from {rules.earliest!r} to {rules.latest!r} {fault} for ids "
+                f"{listing(cohort.ids[wrong])}. It must be on the axis of the visits, and every "
+                "count must be one of a person known to be infected."
+            )
+    return np.where(latest < earliest, latest, earliest), latest
+
+
+def _covariates(cohort: Cohort, text: str, position: Array) -> tuple[list[str], Array]:
+    formula = parse(text)
+    if formula.response:
+        raise FormulaError(f"covariates={text!r} should list terms only, as 'age + sex' does.")
+    everyone = subject_rows(cohort)
+    rows = Rows(
+        lambda name: everyone.column(name)[position], len(position), cohort.ids[position].take
+    )
+    design, matrix = build_design(formula, rows, baseline=True)
+    if design.names and len(position):
+        require_independent(matrix, design.names)
+    return design.names, matrix
+
+
+def require_independent(covariates: Array, names: list[str]) -> None:
+    """Raise `CollinearityError` if a covariate is constant or follows from the others."""
+    centred = covariates - covariates[0]
+    centred = centred - centred.mean(axis=0)
+    dependent = [names[j] for j in first_dependent(centred.T @ centred)]
+    if dependent:
+        reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "constant"
+        raise CollinearityError(
+            f"The covariate {dependent[0]!r} is {reason} among the people fitted. Drop it."
+        )
+
+
+def as_given(cohort: Cohort, times: Array) -> pd.Series:
+    """One time for each subject in the form the cohort was given: a date or a number."""
+    return pd.Series(times, cohort.ids) if cohort.origin is None else cohort.dates_of(times)
+
+
+def with_columns(
+    cohort: Cohort, *, visits: Mapping[str, Any] | None = None, subjects: Mapping[str, Any]
+) -> Cohort:
+    """A copy of the cohort with these columns added or replaced."""
+    changed = copy.copy(cohort)
+    visits = visits or {}
+    changed.visits = cohort.visits.drop(columns=list(subjects), errors="ignore").assign(**visits)
+    changed.subjects = cohort.subjects.drop(columns=list(visits), errors="ignore").assign(
+        **subjects
+    )
+    return changed

@@ -1,0 +1,99 @@
+"""Rubin's rules: one analysis from its repeats on several imputations."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from jointsurv.errors import DataError, OptionError, listing
+from jointsurv.inference.estimates import Estimates, normal_quantile
+from jointsurv.inference.summary import Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pooled(Estimates):
+    """Estimates pooled over imputations. Intervals and p-values use Student's t.
+
+    Attributes
+    ----------
+    imputations : int
+    dof : Series
+        Each term's degrees of freedom.
+    between_share : Series
+        The share of each term's variance that is owed to the imputation.
+    """
+
+    imputations: int
+    dof: pd.Series
+    between_share: pd.Series
+
+    def confint(self, level: float = 0.95) -> pd.DataFrame:
+        """Intervals `coef` ± t·`se`, in columns `lower` and `upper`."""
+        normal_quantile(level)
+        margin = stdtrit(self.dof, (1 + level) / 2) * self.se
+        return pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each term: `estimate`, `se`, `lower`, `upper`, `t` and the two-sided `p`."""
+        table = super().tidy(level).rename(columns={"z": "t"})
+        return table.assign(p=2 * stdtr(self.dof.to_numpy(), -np.abs(table["t"].to_numpy())))
+
+    def summary(self) -> Summary:
+        """The pooled estimates, and what the imputation adds to their variance."""
+        table = self.tidy().drop(columns="t").assign(**{"between share": self.between_share})
+        return Summary("Pooled by Rubin's rules", {"imputations": self.imputations}, {"": table})
+
+
+def pool(fits: Iterable[Any]) -> Pooled:
+    r"""Pool the same analysis of m imputed data sets by Rubin's rules.
+
+    The estimate is the mean of the m estimates. With W the mean of their covariances and B the
+    covariance between them,
+
+    .. math:: V = W + (1 + 1/m)B, \qquad \nu = (m - 1) / \{(1 + 1/m)B / V\}^2 .
+
+    Parameters
+    ----------
+    fits : iterable
+        Two or more of the package's fits, or pairs of a Series of estimates and their covariance.
+
+    Returns
+    -------
+    Pooled
+    """
+    pairs = [_estimates(fit) for fit in fits]
+    if len(pairs) < 2:
+        raise OptionError(f"Pooling needs at least two fits, and got {len(pairs)}.")
+    terms, count = pairs[0][0].index, len(pairs)
+    for number, (coef, covariance) in enumerate(pairs, 1):
+        if not coef.index.equals(terms):
+            raise DataError(f"Fit {number} has terms {listing(coef.index)}, not {listing(terms)}.")
+        if (
+            covariance.shape != (len(terms),) * 2
+            or not np.isfinite(covariance + coef.sum(skipna=False)).all()
+        ):
+            raise DataError(f"Fit {number} lacks a finite estimate or covariance for some term.")
+    estimates = np.array([coef for coef, _ in pairs], dtype=float)
+    between = (1 + 1 / count) * np.atleast_2d(np.cov(estimates, rowvar=False))
+    total = np.mean([covariance for _, covariance in pairs], axis=0) + between
+    share = pd.Series(np.diag(between), terms, name="between share") / np.diag(total)
+    dof = ((count - 1) / share**2).rename("dof")
+    return Pooled(
+        pd.Series(estimates.mean(axis=0), terms, name="estimate"), total, count, dof, share
+    )
+
+
+def _estimates(fit: Any) -> tuple[pd.Series, Any]:
+    if isinstance(fit, Estimates):
+        return fit.coef, fit.covariance
+    if not (isinstance(fit, tuple) and len(fit) == 2):
+        raise OptionError(
+            f"pool takes fits or (estimates, covariance) pairs, not {type(fit).__name__}."
+        )
+    coef, covariance = pd.Series(fit[0], dtype=float), fit[1]
+    if isinstance(fit[0], pd.Series) and isinstance(covariance, pd.DataFrame):
+        covariance = covariance.reindex(index=coef.index, columns=coef.index)
+    return coef, np.atleast_2d(np.asarray(covariance, dtype=float))

@@ -1,0 +1,387 @@
+"""Cohorts whose dates of infection are known to the simulation and hidden from the analysis.
+
+Numeric times are years since infection, so every true date is zero. The dating methods see only
+differences between one person's times, and gain nothing from that.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_ndtr, ndtr
+
+from jointsurv.cohort import datasets
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.times import DAYS_PER_YEAR
+from jointsurv.dating.rules import ACUTE_YEARS, Rules, select
+from jointsurv.errors import OptionError, check_option
+from jointsurv.numerics import Array
+from jointsurv.numerics.normal import log_density
+
+SET_POINT_SD = 3.0
+CORRELATION = -1.6 / (3.0 * 1.2)
+
+
+@dataclass(frozen=True, eq=False)
+class Infections:
+    """A cohort for `infection_dates`, and apart from it what only the simulation knows.
+
+    Attributes
+    ----------
+    cohort : Cohort
+        With columns `cd4`, `earliest`, `latest` and `treated`.
+    truth : DataFrame
+        By id: `infected`, `prevalent`, `delay` in years, and if synthetic `set_point` and `slope`.
+    """
+
+    cohort: Cohort
+    truth: pd.DataFrame
+
+    def score(self, dates: pd.DataFrame) -> dict[str, float]:
+        """How well `dates` place the prevalent cases. Errors are in the delay, in years."""
+        truth = self.truth[self.truth["prevalent"]]
+        year = 1 if self.cohort.origin is None else pd.Timedelta(days=DAYS_PER_YEAR)
+        error, most, least = (
+            (truth["infected"] - dates.loc[truth.index, name]) / year
+            for name in ("estimate", "lower", "upper")
+        )
+        return {
+            "rmse": np.sqrt((error**2).mean()),
+            "bias": error.mean(),
+            "coverage": 100 * ((least <= 0) & (most >= 0)).mean(),
+            "width": (most - least).mean(),
+        }
+
+
+def _assemble(times: Array, counts: Array, seen: Array, people: pd.DataFrame) -> Infections:
+    person = np.nonzero(seen)[0]
+    visits = pd.DataFrame({"id": person, "time": times[seen], "cd4": counts[seen]})
+    people = people.assign(infected=0.0).rename_axis("id")
+    hidden = ["infected", "prevalent", "delay", "set_point", "slope"]
+    subjects = people.drop(columns=hidden).reset_index()
+    return Infections(Cohort(visits, subjects, unit="years"), people[hidden])
+
+
+def _through_first(stop: Array) -> Array:
+    """In each row, the places up to and including the first that is true."""
+    return np.cumsum(stop, axis=1) - stop == 0
+
+
+def _lines(rng: np.random.Generator, size: int, slope_sd: float) -> tuple[Array, Array]:
+    """Deviations of the set point and of the slope."""
+    first, second = rng.standard_normal((2, size))
+    level = CORRELATION * first + np.sqrt(1 - CORRELATION**2) * second
+    return SET_POINT_SD * level, slope_sd * first
+
+
+def _counts(rng: np.random.Generator, roots: Array, sigma: float) -> Array:
+    return np.round(np.maximum(rng.normal(roots, sigma), 0) ** 2)
+
+
+class _Synthetic:
+    """What the two synthetic designs share: the best dates that their own law allows."""
+
+    set_point: float
+    slope: float
+    slope_sd: float
+    sigma: float
+
+    def _delays(self, lower: float, upper: float) -> Array:
+        raise NotImplementedError
+
+    def _log_rest(self, delay: Array, slope: Array, person: Any, counts: Array) -> Array:
+        raise NotImplementedError
+
+    def bayes_dates(self, sample: Infections) -> pd.DataFrame:
+        """Posterior means and 95% intervals under the true law: no method has a lower RMSE.
+
+        The end of follow-up is taken to say nothing of the date, and a count's rounding and its
+        floor at zero are ignored.
+        """
+        selection = select(sample.cohort, Rules("cd4", "earliest", "latest", "treated", 0, ""))
+        people, lines = selection.histories, selection.histories.lines
+        on_slope = CORRELATION * SET_POINT_SD / self.slope_sd
+        level_var = SET_POINT_SD**2 * (1 - CORRELATION**2) + self.sigma**2 / people.counts
+        precision = self.slope_sd**-2 + lines.time_time / self.sigma**2
+        centre = (self.slope / self.slope_sd**2 + lines.time_root / self.sigma**2) / precision
+        gap = lines.mean_root - self._set_points(sample)[people.position]
+        normal, delays = np.linspace(-5, 5, 101), np.tile(people.lower[:, None], 3)
+        for i in np.flatnonzero(~people.known):
+            slope = centre[i] + normal / np.sqrt(precision[i])
+            delay = self._delays(people.lower[i], people.upper[i])
+            level = on_slope * (slope - self.slope) + slope * (delay[:, None] + lines.mean_time[i])
+            person = _Person(people.upper[i], people.follow_up[i], people.treated[i])
+            roots = people.root[people.first[i] :][: people.counts[i]]
+            log_mass = self._log_rest(delay[:, None], slope, person, roots)
+            log_mass = log_mass - normal**2 / 2 - (gap[i] - level) ** 2 / (2 * level_var[i])
+            mass = np.exp(log_mass - log_mass.max()).sum(axis=1)
+            mass /= mass.sum()
+            limits = np.interp([0.975, 0.025], np.cumsum(mass) - mass / 2, delay)
+            delays[i] = mass @ delay, *limits
+        times = selection.first_count[:, None] - selection.spread(delays)
+        return pd.DataFrame(times, sample.cohort.ids, ["estimate", "lower", "upper"])
+
+    def _set_points(self, sample: Infections) -> Array:
+        return np.full(len(sample.cohort), self.set_point)
+
+
+@dataclass(frozen=True)
+class _Person:
+    upper: float
+    follow_up: float
+    treated: bool
+
+
+@dataclass(frozen=True)
+class TaffeMayDesign(_Synthetic):
+    """Section 4 of Taffé and May (2008).
+
+    Root counts start at 30 and fall by 2.1 a year, with quarterly visits for 20 years. Treatment
+    starts at the first count below a threshold that is higher for a steeper slope. The 6 and 1.75
+    of the paper are read as variances, and its "slope" as the whole slope.
+
+    Parameters
+    ----------
+    size : int
+    staggered : bool
+        Enter a number of years after infection. Otherwise everyone is seen from infection.
+    gap : float
+        Years from the end of the window to the first count. The paper states 0.5, but its window
+        widths and errors reproduce with 0.
+    """
+
+    size: int = 500
+    staggered: bool = True
+    gap: float = 0.0
+
+    set_point, slope, slope_sd, sigma = 30.0, -2.1, 1.2, float(np.sqrt(6))
+
+    def sample(self, rng: np.random.Generator) -> Infections:
+        """One cohort."""
+        level, deviation = _lines(rng, self.size, self.slope_sd)
+        set_point, slope = self.set_point + level, self.slope + deviation
+        entry = np.clip(rng.normal(3.1 + 0.5 * slope, np.sqrt(1.75)), 0, 8)
+        entry = np.round(4 * entry) / 4 * self.staggered
+        times = np.tile(np.arange(81) / 4, (self.size, 1))
+        counts = _counts(rng, set_point[:, None] + slope[:, None] * times, self.sigma)
+        threshold = np.clip(25 - 100 * slope - 10 * rng.lognormal(size=self.size), 50, 350)
+        entered = times >= entry[:, None]
+        below = entered & (counts < threshold[:, None])
+        prevalent = entry > 0
+        earliest = -rng.gamma(3, size=self.size) * prevalent
+        people = {
+            "earliest": earliest,
+            "latest": np.maximum(entry - self.gap * prevalent, earliest),
+            "treated": np.where(below.any(axis=1), below.argmax(axis=1) / 4, np.nan),
+            "prevalent": prevalent,
+            "delay": entry,
+            "set_point": set_point,
+            "slope": slope,
+        }
+        return _assemble(times, counts, entered & _through_first(below), pd.DataFrame(people))
+
+    def _delays(self, lower: float, upper: float) -> Array:
+        return np.arange(0.25, min(upper, 8.1), 0.25)
+
+    def _log_rest(self, delay: Array, slope: Array, person: _Person, roots: Array) -> Array:
+        def threshold_below(count: float) -> Array:
+            if not 50 <= count < 350:
+                return np.full(len(slope), float(count >= 350))
+            return ndtr(-np.log(np.maximum(25 - 100 * slope - count, 1e-300) / 10))
+
+        counts = np.round(roots**2)
+        passed = counts[:-1] if person.treated else counts
+        chance = threshold_below(passed.min(initial=np.inf))
+        chance = chance - person.treated * threshold_below(counts[-1])
+        before = person.upper - delay
+        entry = log_density((delay - 3.1 - 0.5 * slope) / np.sqrt(1.75))
+        return entry + 2 * np.log(before) - before + np.log(np.maximum(chance, 1e-300))
+
+
+@dataclass(frozen=True)
+class SwissLikeDesign(_Synthetic):
+    """A synthetic prevalent cohort with the margins that Taffé and May report of the Swiss one.
+
+    Windows are about 14 years wide and say little of the date. The delay is gamma, and shorter
+    for a steeper slope. Visits are 0.4 years apart, slopes and the start of treatment follow the
+    paper's Table II, and follow-up also ends at a count of zero. Only people with two counts, the
+    first of them above 4 cells, are enrolled.
+
+    Parameters
+    ----------
+    size : int
+    mean_delay : float
+        The mean years from infection to the first count, among enrolled prevalent cases.
+    incident : float
+        The share of people whose date is known.
+    incident_shift : float
+        Added to their set points, which breaks an assumption of every method.
+    ccr5_effect : float
+        Added to the set point of the 15% who have `ccr5` equal to 1.
+    calendar : bool
+        Give calendar dates, with first counts from 1992 on, in place of years since infection.
+    """
+
+    size: int = 4217
+    mean_delay: float = 4.8
+    incident: float = 287 / 4217
+    incident_shift: float = 0.0
+    ccr5_effect: float = 0.0
+    calendar: bool = False
+
+    set_point, slope, slope_sd, sigma = 28.0, -2.286, 1.705, 2.484
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.mean_delay <= 8 and 0 <= self.incident <= 1):
+            raise OptionError("mean_delay must lie in [1, 8] years, and incident in [0, 1].")
+
+    def sample(self, rng: np.random.Generator) -> Infections:
+        """One cohort."""
+        known, scale = round(self.incident * self.size), _delay_scale(self.mean_delay)
+        groups = [self._enrol(rng, known, 0), self._enrol(rng, self.size - known, scale)]
+        people = pd.concat(groups).sample(frac=1, random_state=rng).reset_index(drop=True)
+        since_first = 0.4 * np.arange(40)
+        times = people["delay"].to_numpy()[:, None] + since_first
+        set_point, slope = people[["set_point", "slope"]].to_numpy().T[:, :, None]
+        counts = _counts(rng, set_point + slope * times, self.sigma)
+        counts[:, 0] = people.pop("first")
+        seen = (since_first <= people.pop("follow_up").to_numpy()[:, None]) & _through_first(
+            counts == 0
+        )
+        died = (seen & (counts == 0)).any(axis=1)
+        people["exit"] = np.where(died, (times * seen).max(axis=1), people["exit"])
+        people["event"] = died.astype(int)
+        people["treated"] = people["treated"].where(people["treated"] <= people["exit"])
+        sample = _assemble(times, counts, seen, people)
+        return _on_calendar(sample, rng) if self.calendar else sample
+
+    def _enrol(self, rng: np.random.Generator, size: int, scale: float) -> pd.DataFrame:
+        """`size` people who meet the conditions of entry; with a `scale` of zero, incident."""
+        found = [self._candidates(rng, 2 * size + 10, scale)]
+        while sum(map(len, found)) < size:
+            found.append(self._candidates(rng, 2 * size + 10, scale))
+        return pd.concat(found).head(size)
+
+    def _candidates(self, rng: np.random.Generator, size: int, scale: float) -> pd.DataFrame:
+        level, deviation = _lines(rng, size, self.slope_sd)
+        ccr5, prevalent = (rng.random(size) < 0.15).astype(int), scale > 0
+        set_point = self.set_point + level + self.ccr5_effect * ccr5
+        set_point += self.incident_shift * (not prevalent)
+        slope = self.slope + deviation
+        delay = rng.gamma(3, size=size) * scale / 3 * np.exp(0.15 * deviation)
+        latest = delay - rng.exponential(0.5, size)
+        earliest = latest - np.clip(rng.normal(13.8, 4, size), 1.5, 24)
+        if not prevalent:
+            delay, earliest, latest = rng.uniform(ACUTE_YEARS, 0.75, size), 0 * delay, 0 * delay
+        first = _counts(rng, set_point + slope * delay, self.sigma)
+        start = np.exp(rng.normal(_log_exit(np.sqrt(first), deviation), 1.091))
+        end = rng.uniform(0, 7.5, size)
+        people = {
+            "earliest": earliest,
+            "latest": latest,
+            "treated": delay + start,
+            "exit": delay + end,
+            "ccr5": ccr5,
+            "prevalent": prevalent,
+            "delay": delay,
+            "set_point": set_point,
+            "slope": slope,
+            "first": first,
+            "follow_up": np.minimum(start, end),
+        }
+        enrolled = (earliest <= 0) & (latest >= 0) & (first > 4) & (people["follow_up"] > 0.4)
+        # A straight line that climbs for twenty years reaches counts that nobody has.
+        enrolled &= set_point + slope * (delay + end) < 80
+        return pd.DataFrame(people)[enrolled]
+
+    def _set_points(self, sample: Infections) -> Array:
+        return self.set_point + self.ccr5_effect * sample.cohort.subjects["ccr5"].to_numpy()
+
+    def _delays(self, lower: float, upper: float) -> Array:
+        return lower + (upper - lower) * (np.arange(80) + 0.5) / 80
+
+    def _log_rest(self, delay: Array, slope: Array, person: _Person, roots: Array) -> Array:
+        rate = 3 / _delay_scale(self.mean_delay) * np.exp(-0.15 * (slope - self.slope))
+        z = (_log_exit(roots[0], slope - self.slope) - np.log(person.follow_up)) / 1.091
+        exit = log_density(z) if person.treated else log_ndtr(z)
+        return 2 * np.log(delay) - rate * delay + (3 * np.log(rate) + exit)
+
+
+def _log_exit(first_root: Array, deviation: Array) -> Array:
+    return -0.931 + 0.087 * first_root + 0.6 * deviation
+
+
+@lru_cache
+def _delay_scale(mean_delay: float) -> float:
+    """The mean of the gamma law that leaves `mean_delay` after the conditions of entry."""
+    scale = mean_delay
+    for _ in range(8):
+        enrolled = SwissLikeDesign()._candidates(np.random.default_rng(0), 50_000, scale)
+        scale *= (mean_delay / enrolled["delay"].mean()) ** 1.3
+    return scale
+
+
+def _on_calendar(sample: Infections, rng: np.random.Generator) -> Infections:
+    """The same people with first counts in 1992 or later, and no window before 1980."""
+    cohort, truth = sample.cohort, sample.truth
+    first = truth["delay"].to_numpy()
+    since_1980 = np.maximum(rng.uniform(12, 20, len(cohort)), first - cohort.subjects["earliest"])
+    infected = since_1980.to_numpy() - first
+
+    def dates(years: Any) -> Any:
+        return pd.Timestamp("1980-01-01") + pd.to_timedelta(np.round(years * DAYS_PER_YEAR), "D")
+
+    visits = cohort.visits.assign(time=dates(cohort.visit_time + infected[cohort.visit_subject]))
+    timed = ("earliest", "latest", "treated", "exit")
+    subjects = cohort.subjects.assign(**{k: dates(cohort.subjects[k] + infected) for k in timed})
+    return Infections(Cohort(visits, subjects), truth.assign(infected=dates(infected)))
+
+
+@dataclass(frozen=True)
+class MacsMasking:
+    """The real MACS seroconverters, with most of their dates hidden.
+
+    A fifth of the men, drawn at random, keep their date. The others lose their counts before an
+    entry time uniform on (1/3, 3.5) years. To mimic treatment, follow-up stops at the first later
+    count below a personal threshold, uniform on (200, 350). Men left with two counts are kept.
+
+    Parameters
+    ----------
+    windows : {"wide", "grid"}
+        From 6 to 14 years before the first count up to that count; or between tests that come
+        every four years at a random phase, cut at the first count.
+    """
+
+    windows: str = "wide"
+
+    def __post_init__(self) -> None:
+        check_option("windows", self.windows, ("wide", "grid"))
+
+    def sample(self, rng: np.random.Generator) -> Infections:
+        """One masking of the same men."""
+        macs = datasets.macs()
+        size, man = len(macs), macs.visit_subject
+        masked = pd.Series(rng.random(size) >= 0.2, macs.ids)
+        entry = np.where(masked, rng.uniform(ACUTE_YEARS, 3.5, size), ACUTE_YEARS)
+        visits = macs.visits[["id", "time", "cd4"]]
+        visits = visits.assign(low=visits["cd4"] < rng.uniform(200, 350, size)[man])
+        visits = visits[macs.visit_time >= entry[man]]
+        low = visits.pop("low") & visits["id"].duplicated()
+        kept = (low.groupby(visits["id"]).cumsum() == low) & visits["id"].duplicated(keep=False)
+        first = visits[kept].groupby("id")["time"].min()
+        masked = masked[first.index]
+        if self.windows == "wide":
+            earliest, latest = first - rng.uniform(6, 14, len(first)), first
+        else:
+            earliest = pd.Series(-rng.uniform(0, 4, len(first)), first.index)
+            latest = np.minimum(earliest + 4, first)
+        subjects = {
+            "earliest": earliest * masked,
+            "latest": latest * masked,
+            "treated": visits[kept & low].set_index("id")["time"].reindex(first.index),
+        }
+        cohort = Cohort(visits[kept], pd.DataFrame(subjects), unit="years")
+        truth = pd.DataFrame({"infected": 0.0, "prevalent": masked, "delay": first})
+        return Infections(cohort, truth)
