@@ -67,7 +67,9 @@ class BackCalculation(Estimates):
     @property
     def loglik(self) -> float:
         """The maximised log-likelihood."""
-        return float(self.people.weights @ self.solution.outcome.loglik)
+        return float(
+            self.selection.cohort.weights[self.people.position] @ self.solution.outcome.loglik
+        )
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -139,7 +141,8 @@ def back_calculation(
     .. math::
         \log T_{ij} &= \gamma_0 + \beta_{0i} + \{\gamma_1 + \gamma_2(\beta_1 + \beta_{1i})\}y_{ij}
                        + \sigma_\omega\omega_{ij} &(1) \\
-        y_{ij} - y_{i1} &= (\beta_1 + \beta_{1i})t_{ij} + \varepsilon_{ij} - \varepsilon_{i1} &(2) \\
+        y_{ij} - y_{i1} &= (\beta_1 + \beta_{1i})t_{ij}
+                           + \varepsilon_{ij} - \varepsilon_{i1} &(2) \\
         \log T_{Di} &= \alpha_0 + \alpha_1 y_{i1} + \alpha_2\beta_{1i} + \sigma_u u_i &(3)
 
     The normal :math:`(\beta_{0i}, \beta_{1i})` are integrated out by adaptive Gauss–Hermite
@@ -187,9 +190,12 @@ def fit_models(
     parts = MODELS[models]._replace(level=delays is not None)
     _check(selection, people, parts, variance)
 
-    # Newton's method wants covariates of order one.
+    # Newton's method wants weights and covariates of order one.
+    unit = people.weights.mean()
     centre, scale = people.covariates.mean(axis=0), people.covariates.std(axis=0)
-    people = replace(people, covariates=(people.covariates - centre) / scale)
+    people = replace(
+        people, weights=people.weights / unit, covariates=(people.covariates - centre) / scale
+    )
     solution = fit_published(people, parts, SHAPES[back_time])
     solution.convergence.require(f"model {models}")
     names, coef, jacobian = _natural(solution, selection.covariate_names, centre, scale)
@@ -200,7 +206,7 @@ def fit_models(
     boundary = tuple(NAMES[place] for place in solution.at_floor)
     collapsed = np.isin(names, boundary)
     covariance[collapsed] = covariance[:, collapsed] = np.nan
-    influence = np.nan_to_num(selection.spread(of_vector @ jacobian.T, people))
+    influence = np.nan_to_num(selection.spread(of_vector @ jacobian.T / unit, people))
     return BackCalculation(
         coef=pd.Series(coef, names, name="estimate"),
         covariance=covariance,

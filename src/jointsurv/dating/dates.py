@@ -57,7 +57,7 @@ def infection_dates(
 
     .. math::
         \sqrt{\mathrm{CD4}_{ij}} &= a_i + s_i(d_i + t_{ij}) + \varepsilon_{ij}, \\
-        s_i \mid d_i &\sim N(\mu_s + \kappa d_i + \eta I_i, \tau^2), \qquad
+        s_i \mid d_i &\sim N(\mu_s + \kappa\log(1 + d_i) + \eta I_i, \tau^2), \qquad
         a_i \mid s_i \sim N\{\mu_a + \lambda(s_i + 2), \sigma_a^2\} .
 
     The law of d within a window is learnt from the cohort. Each person gets the mean of their

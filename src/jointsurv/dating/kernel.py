@@ -6,27 +6,28 @@ is the posterior mean of their Hessians plus the posterior variance of the score
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import njit
 
 from jointsurv.dating.error_law import REACH, STEPS_PER_UNIT, Law
 from jointsurv.numerics import Array
+from jointsurv.numerics.normal import LOG_ROOT_TWO_PI
 
 # A person's parameters. s ~ N(SLOPE, SLOPE_SD²) and b | s ~ N(LINK·(s - SLOPE), FRAILTY_SD²).
 # The four SDs are held as logarithms. GAMMA0 is the mean set point where dates are given.
 SLOPE, SLOPE_SD, ERROR_SD, ALPHA0, ALPHA1, ALPHA2, EXIT_SD = range(7)
 GAMMA0, GAMMA1, GAMMA2, BACK_SD, LINK, FRAILTY_SD = range(7, 13)
 SIZE = 13
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 # A term's value; its derivatives in location and log scale; then location², mixed and scale².
 Term: TypeAlias = tuple[float, float, float, float, float, float]
 NOTHING = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 compiled = njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
 # Without reference counting, which would cost these small functions more than their arithmetic.
-inner = njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"}, _nrt=False)
+UNCOUNTED: dict[str, Any] = {"_nrt": False}
+inner = njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"}, **UNCOUNTED)
 
 
 class Parts(NamedTuple):
@@ -59,11 +60,9 @@ def _mills(z: float, slope: float, law: Law, side: int) -> float:
     place = abs(z) * STEPS_PER_UNIT
     if not place < REACH * STEPS_PER_UNIT:
         return (1 - (1 - law.shape * slope) / (slope * slope)) / abs(slope)
-    k, table = int(place), law.mills
-    x = place - k
-    return ((table[side, k, 0] * x + table[side, k, 1]) * x + table[side, k, 2]) * x + table[
-        side, k, 3
-    ]
+    k = int(place)
+    x, cubic = place - k, law.mills[side, k]
+    return ((cubic[0] * x + cubic[1]) * x + cubic[2]) * x + cubic[3]
 
 
 @inner
@@ -115,7 +114,7 @@ def _interval(low: float, high: float, inverse: float, law: Law) -> tuple[float,
 def _back_times(
     person: Array, counts: Array, law: Law, start: float, rate: float, inverse: float
 ) -> tuple[Term, tuple[float, float, float, float]]:
-    """Model 1 at location `start` + `rate`·y: the term in `start`, and its derivatives in `rate`."""
+    """Model 1 at `start` + `rate`·y: its term in `start`, then derivatives in `rate`."""
     value = of_start = of_scale = start_start = start_scale = scale_scale = 0.0
     of_rate = rate_start = rate_rate = rate_scale = 0.0
     product = 1.0

@@ -19,7 +19,7 @@ from jointsurv.numerics.solvers import Convergence, minimize
 ROUGH_NODES, NODES = 14, 40
 PARAMETER_DRAWS = 20
 # Blocks of this many nodes keep numpy's temporaries in the processor's cache.
-BLOCK = 30_000
+BLOCK = 15_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +56,10 @@ class LatentModel:
                 chosen = alike[start : start + BLOCK // count]
                 people = self.people.take(chosen)
                 delay, weights = delay_law.nodes(people, count)
-                covariates = people.covariates.T
-                basis = np.vstack(
-                    [self.basis(people, delay), covariates[:, None] * np.log1p(delay)]
-                )
+                age, covariates = np.log1p(delay), people.covariates.T
+                basis = np.vstack([self.basis(people, delay), covariates[:, None] * age])
                 design = np.vstack([np.ones(len(people)), covariates])
-                blocks.append(Block(chosen, people, delay, np.log(weights), basis, design, None))
+                blocks.append(Block(chosen, people, delay, age, np.log(weights), basis, design))
         return blocks
 
 
@@ -107,10 +105,14 @@ class Objective:
             return value if np.isfinite(value + gradient.sum()) else np.inf, gradient, scores
 
     def hessian(self, vector: Array, step: float = 1e-6) -> Array:
-        """The Hessian, by differences of the analytic gradient."""
-        gradient, moved = self.penalised(vector)[1], vector + step * np.eye(len(vector))
-        rows = np.array([self.penalised(point)[1] - gradient for point in moved])
-        return (rows + rows.T) / (2 * step)
+        """The Hessian: exact in the delay's law, else by differences of the analytic gradient."""
+        at, split = self.model.unpack(vector), self.model.places["delay"].start
+        gradient, hessian = self.penalised(vector)[1], np.diag(self.model.prior[2])
+        for row, moved in enumerate(vector + step * np.eye(split, len(vector))):
+            hessian[row] = (self.penalised(moved)[1] - gradient) / step
+        hessian[split:, :split] = hessian[:split, split:].T
+        hessian[split:, split:] += sum(Evaluation(b, at).delay_information() for b in self.blocks)
+        return (hessian + hessian.T) / 2
 
     def __call__(self, vector: Array) -> tuple[float, Array, Array]:
         value, gradient, scores = self.penalised(vector)
@@ -227,6 +229,8 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
         last,
         iterations=first.iterations + last.iterations,
         evaluations=first.evaluations + last.evaluations,
+        boundary=("exit on slope",)
+        * any(bounded(x)[1] < 0.1 for x in model.unpack(vector).dropout[:1]),
     )
 
     hessian = Objective(model, few, slopes).hessian(vector)

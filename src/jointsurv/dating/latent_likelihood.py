@@ -6,6 +6,7 @@ would give if seen. Arrays have a row for each node and a column for each person
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +41,8 @@ class Block:
     ----------
     places : ndarray
         Where these people stand among all who are fitted.
-    delay, log_width : ndarray
-        The nodes, and the logarithms of their weights.
+    delay, age, log_width : ndarray
+        The nodes d, log(1 + d), and the logarithms of their weights.
     basis : ndarray
         The columns of the delay's log density, on a first axis.
     design : ndarray
@@ -51,10 +52,11 @@ class Block:
     places: Array
     people: Histories
     delay: Array
+    age: Array
     log_width: Array
     basis: Array
     design: Array
-    exit: ExitHazard | None
+    exit: ExitHazard | None = None
 
 
 class Evaluation:
@@ -62,8 +64,6 @@ class Evaluation:
 
     Attributes
     ----------
-    loglik : ndarray
-        Each person's log-likelihood.
     posterior : ndarray
         The probability of each node, given the person's data.
     """
@@ -74,7 +74,7 @@ class Evaluation:
         self.noise, self.slope_var = np.exp(2 * at.log_sigma), np.exp(2 * at.log_slope_sd)
         self.set_point_var = np.exp(2 * at.log_set_point_sd)
         self.base = at.set_point @ block.design - at.lam * REFERENCE_SLOPE
-        self.prior_slope = (at.slope @ block.design + at.eta * people.known) + at.kappa * delay
+        self.prior_slope = (at.slope @ block.design + at.eta * people.known) + at.kappa * block.age
 
         # Given s, the mean root count is normal about base + lever * s, with variance level_var.
         self.level_var = self.set_point_var + self.noise / people.counts
@@ -100,10 +100,28 @@ class Evaluation:
             log_joint -= self.enrolment.log_chance
             constant += self.enrolment.log_own_chance
 
-        log_prior = block.log_width + np.tensordot(at.delay, block.basis, 1)
-        self.prior, log_total = _normalise(log_prior)
-        self.posterior, log_evidence = _normalise(log_joint + log_prior)
-        self.loglik = log_evidence - log_total + constant - people.counts * LOG_ROOT_TWO_PI
+        self.log_prior = block.log_width + np.einsum("b,bkn->kn", at.delay, block.basis)
+        self.posterior, log_evidence = _normalise(log_joint + self.log_prior)
+        self.log_evidence = log_evidence + constant - people.counts * LOG_ROOT_TWO_PI
+
+    @cached_property
+    def _prior(self) -> tuple[Array, Array]:
+        return _normalise(self.log_prior)
+
+    @property
+    def loglik(self) -> Array:
+        """Each person's log-likelihood."""
+        return self.log_evidence - self._prior[1]
+
+    def delay_information(self) -> Array:
+        """Minus the Hessian in the delay's coefficients: prior less posterior variance."""
+        basis, weights = self.block.basis, self.block.people.weights
+        change, flat = (self._prior[0] - self.posterior) * weights, basis.reshape(len(basis), -1)
+        before, after = (
+            np.einsum("bkn,kn->bn", basis, p) for p in (self._prior[0], self.posterior)
+        )
+        centres = (before * weights) @ before.T - (after * weights) @ after.T
+        return (flat * change.ravel()) @ flat.T - centres
 
     def mean(self, values: Array) -> Array:
         """Each person's posterior mean of a value given at each node."""
@@ -160,14 +178,14 @@ class Evaluation:
                 *(of_base * block.design),
                 *(of_mean_slope * block.design),
                 of_lam - REFERENCE_SLOPE * of_base,
-                mean(of_prior_slope * block.delay),
+                mean(of_prior_slope * block.age),
                 of_mean_slope * people.known,
                 of_log_set_point_sd,
                 of_log_slope_sd,
                 of_log_sigma,
                 *of_selection,
                 *(block.exit.scores(self.at.dropout, slope, slope_square) if block.exit else ()),
-                *np.einsum("bkn,kn->bn", block.basis, self.posterior - self.prior),
+                *np.einsum("bkn,kn->bn", block.basis, self.posterior - self._prior[0]),
             ]
         )
 

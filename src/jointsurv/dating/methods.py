@@ -43,6 +43,13 @@ class LatentDates(InfectionDates):
     def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
         return self._from_drawn_delays(self.solution.draw(count, rng), rng)
 
+    def _notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"On the boundary: {name} is as strong as the model lets it be, so its standard error "
+            "means little."
+            for name in self.convergence.boundary
+        )
+
     @property
     def convergence(self) -> Convergence:
         return self.solution.convergence
@@ -94,7 +101,7 @@ def latent(selection: Selection, options: dict[str, Any]) -> LatentDates:
     priors = gather_priors(
         selection.covariate_names,
         prior,
-        dropout=options["dropout"] == "hazard" and (people.treated & people.repeated).any(),
+        dropout=options["dropout"] == "hazard" and bool((people.treated & people.repeated).any()),
         selection=options["enrolment"] == "first_count",
     )
     solution = fit_latent(people, priors)

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from jointsurv.dating.error_law import WIDEST_SHAPE, law
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.kernel import Parts
 from jointsurv.numerics import Array
+from jointsurv.numerics.normal import LOG_ROOT_TWO_PI
 from jointsurv.numerics.quadrature import gauss_hermite
 from jointsurv.numerics.solvers import Convergence, minimize
 
@@ -54,7 +55,7 @@ def _rules() -> tuple[Array, Array]:
     """The ladder's rules for a plain integral, stacked, and where each begins."""
     rules = [gauss_hermite(count) for count in NODE_LADDER]
     nodes, weights = (np.concatenate(part).ravel() for part in zip(*rules, strict=True))
-    log_weights = np.log(weights) + nodes**2 / 2 + k.LOG_ROOT_TWO_PI
+    log_weights = np.log(weights) + nodes**2 / 2 + LOG_ROOT_TWO_PI
     return np.column_stack([nodes, log_weights]), np.cumsum([0, *NODE_LADDER])
 
 
@@ -174,7 +175,9 @@ class _Search:
         vector[self.floored] = np.log(self.floors / 2) + np.logaddexp(x, -x)
         return vector
 
-    def __call__(self, point: Array, adapt: bool = True) -> tuple[float, Array, Array]:
+    def __call__(
+        self, point: Array, adapt: bool = True, tolerance: float = np.inf
+    ) -> tuple[float, Array, Array]:
         likelihood, vector = self.likelihood, self.leave(point)
         too_skewed = abs(likelihood.state(vector).core[SHAPE]) > WIDEST_SHAPE
         if too_skewed or np.abs(vector[self.floored]).max() > 6:
@@ -182,8 +185,8 @@ class _Search:
         if adapt:  # Seek the modes from those of the best point, never from a wild trial's.
             likelihood.frames[:] = self.best[1]
         with np.errstate(all="ignore"):
-            outcome, weights = likelihood(vector, adapt), likelihood.people.weights
-            value, gradient = -weights @ outcome.loglik, -weights @ outcome.scores
+            outcome, weights = likelihood(vector, adapt, tolerance), likelihood.people.weights
+            value, gradient = -float(weights @ outcome.loglik), -weights @ outcome.scores
         if not np.isfinite(value + outcome.hessian.sum()):
             return np.inf, point, np.eye(len(point))
         if value < self.best[0]:
@@ -198,7 +201,7 @@ class _Search:
         """Near the optimum, on few nodes."""
         likelihood, calls = self.likelihood, itertools.count()
         start = self.enter(likelihood.vector(likelihood.start))
-        noise = 0.1 + 2e-4 * likelihood.people.weights.sum()
+        noise = 0.1 + 2e-4 * len(likelihood.people)
         if likelihood.start.core[SHAPE] != 0:  # A skewed law's windows end in a cliff.
             likelihood(self.leave(start), tolerance=1e-2)
 
@@ -208,6 +211,15 @@ class _Search:
             return value - noise * next(calls), gradient, hessian
 
         return minimize(forgiving, start, tolerance=noise, max_iterations=40)
+
+    def exactly(self, start: Array) -> tuple[Array, Convergence]:
+        """A few steps on the nodes chosen at `start`. Held still, they give exact derivatives."""
+        calls = itertools.count()
+
+        def held(point: Array) -> tuple[float, Array, Array]:
+            return self(point, False) if next(calls) else self(point, True, QUADRATURE_TOLERANCE)
+
+        return minimize(held, start, tolerance=1e-5, max_iterations=4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,13 +237,8 @@ def _maximise(likelihood: Likelihood) -> Solution:
     search = _Search(likelihood)
     point, record = search.roughly()
     iterations, evaluations = record.iterations, record.evaluations
-    likelihood.frames[:] = search.best[1]
     for _ in range(30):
-        # With the nodes held still the derivatives are exact. Move them again if the step is long.
-        likelihood(search.leave(point), tolerance=QUADRATURE_TOLERANCE)
-        point, record = minimize(
-            partial(search, adapt=False), point, tolerance=1e-5, max_iterations=4
-        )
+        point, record = search.exactly(point)
         iterations, evaluations = iterations + record.iterations, evaluations + record.evaluations
         if record.converged:
             break

@@ -63,10 +63,22 @@ class InfectionDates(Estimates):
         columns = ["estimate", "lower", "upper"]
         return pd.DataFrame(np.transpose(self._times()), self.cohort.ids, columns)
 
+    def _shown(self, times: Array) -> pd.Series:
+        """Numbers as they are; calendar dates to the day, unless that would leave the window."""
+        given = as_given(self.cohort, times)
+        if self.cohort.origin is None:
+            return given
+        day = given.dt.round("D")
+        return day.where(day.between(*self._window), given)
+
+    @cached_property
+    def _window(self) -> list[pd.Series]:
+        return [as_given(self.cohort, e) for e in (self.selection.earliest, self.selection.latest)]
+
     @property
     def dates(self) -> pd.DataFrame:
         """By id, the `estimate` and its `lower` and `upper` limits; missing for those `unused`."""
-        return self.times.apply(lambda column: as_given(self.cohort, column.to_numpy()))
+        return self.times.apply(lambda column: self._shown(column.to_numpy()))
 
     @property
     def delays(self) -> pd.DataFrame:
@@ -97,7 +109,7 @@ class InfectionDates(Estimates):
 
     def draws(self, m: int, *, seed: int | None = None) -> pd.DataFrame:
         """`m` imputations of the dates, a column each. A known date is uniform in its window."""
-        drawn = [as_given(self.cohort, times) for times in self._drawn_times(m, seed)]
+        drawn = [self._shown(times) for times in self._drawn_times(m, seed)]
         return pd.concat(drawn, axis=1).rename_axis(columns="draw")
 
     def cohorts(self, m: int, *, seed: int | None = None) -> Iterator[Cohort]:
