@@ -114,6 +114,11 @@ class Objective:
         hessian[split:, split:] += sum(Evaluation(b, at).delay_information() for b in self.blocks)
         return (hessian + hessian.T) / 2
 
+    def exactly(self, vector: Array) -> tuple[float, Array, Array]:
+        """The value, the gradient and the Hessian itself."""
+        value, gradient, _ = self.penalised(vector)
+        return value, gradient, self.hessian(vector) if value < np.inf else np.eye(len(vector))
+
     def __call__(self, vector: Array) -> tuple[float, Array, Array]:
         value, gradient, scores = self.penalised(vector)
         fall = np.inf if self.best is None else self.best[1] - value
@@ -208,6 +213,12 @@ def _typical_slopes(people: Histories) -> Array:
     )
 
 
+def _is_peak(gradient: Array, hessian: Array) -> bool:
+    """Whether the likelihood curves down, with its top within a tenth of a standard error."""
+    curvature, directions = np.linalg.eigh(hessian)
+    return bool(curvature[0] > 0 and ((gradient @ directions) ** 2 / curvature).sum() < 0.01)
+
+
 def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
     """Maximise the penalised likelihood."""
     weights = people.weights / people.weights.mean()
@@ -224,20 +235,21 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
     slopes = rough.effects(vector)[1:]
     objective = Objective(model, model.blocks(NODES), slopes, rough.learnt)
     vector, last = minimize(objective, vector, tolerance=1e-4)
+    records, hessian = [first, last], Objective(model, few, slopes).hessian(vector)
+    if objective.best is None or not _is_peak(objective.best[2], hessian):
+        # Secant updates can stop short on a flat ridge. Newton's own steps do not.
+        vector, last = minimize(objective.exactly, vector, tolerance=1e-4, max_iterations=40)
+        records, hessian = [*records, last], objective.hessian(vector)
     last.require("latent-date model")
-    convergence = replace(
-        last,
-        iterations=first.iterations + last.iterations,
-        evaluations=first.evaluations + last.evaluations,
-        boundary=("exit on slope",)
-        * any(bounded(x)[1] < 0.1 for x in model.unpack(vector).dropout[:1]),
-    )
-
-    hessian = Objective(model, few, slopes).hessian(vector)
-    if np.linalg.eigvalsh(hessian)[0] <= 0:
-        hessian = objective.hessian(vector)
     if not np.linalg.eigvalsh(hessian)[0] > 0:
         raise FitError("The latent-date model's likelihood has no clear peak on these data.")
+    is_bound = any(bounded(x)[1] < 0.1 for x in model.unpack(vector).dropout[:1])
+    convergence = replace(
+        last,
+        iterations=sum(record.iterations for record in records),
+        evaluations=sum(record.evaluations for record in records),
+        boundary=("exit on slope",) * is_bound,
+    )
     covariance = np.linalg.inv(hessian)
     loglik, scores = objective.by_person(vector)
     if np.ptp(weights) > 0:

@@ -19,7 +19,7 @@ from jointsurv.numerics.normal import log_cdf, log_density
 
 # Set points and exits are described for a typical person, with this slope and root count.
 REFERENCE_SLOPE, REFERENCE_ROOT = -2.0, 20.0
-STRONGEST = 0.4
+STRONGEST = 1.0
 
 
 def bounded(free: float) -> tuple[float, float]:

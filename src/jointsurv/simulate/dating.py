@@ -4,6 +4,7 @@ Numeric times are years since infection, so every true date is zero. The dating 
 differences between one person's times, and gain nothing from that.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,12 +16,12 @@ from scipy.special import log_ndtr, ndtr
 from jointsurv.cohort import datasets
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.times import DAYS_PER_YEAR
-from jointsurv.dating.rules import ACUTE_YEARS, Rules, select
+from jointsurv.dating.rules import ACUTE_YEARS, Rules, as_given, select
 from jointsurv.errors import OptionError, check_option
 from jointsurv.numerics import Array
 from jointsurv.numerics.normal import log_density
 
-SET_POINT_SD = 3.0
+SET_POINT_SD, HIGHEST_ROOT = 3.0, 80.0
 CORRELATION = -1.6 / (3.0 * 1.2)
 
 
@@ -38,6 +39,17 @@ class Infections:
 
     cohort: Cohort
     truth: pd.DataFrame
+    law: "_Synthetic | None" = None
+
+    def bayes_dates(self) -> pd.DataFrame:
+        """Posterior means and 95% intervals under the true law: no method has a lower RMSE.
+
+        The end of follow-up is taken to say nothing of the date, and a count's rounding and its
+        floor at zero are ignored.
+        """
+        if self.law is None:
+            raise OptionError("Real counts have no known law, and so no Bayes dates.")
+        return self.law.posterior(self).apply(lambda times: as_given(self.cohort, times.to_numpy()))
 
     def score(self, dates: pd.DataFrame) -> dict[str, float]:
         """How well `dates` place the prevalent cases. Errors are in the delay, in years."""
@@ -55,13 +67,15 @@ class Infections:
         }
 
 
-def _assemble(times: Array, counts: Array, seen: Array, people: pd.DataFrame) -> Infections:
+def _assemble(
+    law: "_Synthetic", times: Array, counts: Array, seen: Array, people: pd.DataFrame
+) -> Infections:
     person = np.nonzero(seen)[0]
     visits = pd.DataFrame({"id": person, "time": times[seen], "cd4": counts[seen]})
     people = people.assign(infected=0.0).rename_axis("id")
     hidden = ["infected", "prevalent", "delay", "set_point", "slope"]
     subjects = people.drop(columns=hidden).reset_index()
-    return Infections(Cohort(visits, subjects, unit="years"), people[hidden])
+    return Infections(Cohort(visits, subjects, unit="years"), people[hidden], law)
 
 
 def _through_first(stop: Array) -> Array:
@@ -80,7 +94,7 @@ def _counts(rng: np.random.Generator, roots: Array, sigma: float) -> Array:
     return np.round(np.maximum(rng.normal(roots, sigma), 0) ** 2)
 
 
-class _Synthetic:
+class _Synthetic(ABC):
     """What the two synthetic designs share: the best dates that their own law allows."""
 
     set_point: float
@@ -88,18 +102,16 @@ class _Synthetic:
     slope_sd: float
     sigma: float
 
+    @abstractmethod
     def _delays(self, lower: float, upper: float) -> Array:
-        raise NotImplementedError
+        """An even grid of the delays that a window allows."""
 
-    def _log_rest(self, delay: Array, slope: Array, person: Any, counts: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def _log_rest(self, delay: Array, slope: Array, person: "_Person", roots: Array) -> Array:
+        """The log density of the delay, the window and the exit, given the slope."""
 
-    def bayes_dates(self, sample: Infections) -> pd.DataFrame:
-        """Posterior means and 95% intervals under the true law: no method has a lower RMSE.
-
-        The end of follow-up is taken to say nothing of the date, and a count's rounding and its
-        floor at zero are ignored.
-        """
+    def posterior(self, sample: Infections) -> pd.DataFrame:
+        """Each date's mean and limits, from a grid in the delay and the slope."""
         selection = select(sample.cohort, Rules("cd4", "earliest", "latest", "treated", 0, ""))
         people, lines = selection.histories, selection.histories.lines
         on_slope = CORRELATION * SET_POINT_SD / self.slope_sd
@@ -165,7 +177,9 @@ class TaffeMayDesign(_Synthetic):
         entry = np.clip(rng.normal(3.1 + 0.5 * slope, np.sqrt(1.75)), 0, 8)
         entry = np.round(4 * entry) / 4 * self.staggered
         times = np.tile(np.arange(81) / 4, (self.size, 1))
-        counts = _counts(rng, set_point[:, None] + slope[:, None] * times, self.sigma)
+        # A line that climbs for twenty years would reach counts that nobody has.
+        roots = np.minimum(set_point[:, None] + slope[:, None] * times, HIGHEST_ROOT)
+        counts = _counts(rng, roots, self.sigma)
         threshold = np.clip(25 - 100 * slope - 10 * rng.lognormal(size=self.size), 50, 350)
         entered = times >= entry[:, None]
         below = entered & (counts < threshold[:, None])
@@ -180,7 +194,7 @@ class TaffeMayDesign(_Synthetic):
             "set_point": set_point,
             "slope": slope,
         }
-        return _assemble(times, counts, entered & _through_first(below), pd.DataFrame(people))
+        return _assemble(self, times, counts, entered & _through_first(below), pd.DataFrame(people))
 
     def _delays(self, lower: float, upper: float) -> Array:
         return np.arange(0.25, min(upper, 8.1), 0.25)
@@ -254,7 +268,7 @@ class SwissLikeDesign(_Synthetic):
         people["exit"] = np.where(died, (times * seen).max(axis=1), people["exit"])
         people["event"] = died.astype(int)
         people["treated"] = people["treated"].where(people["treated"] <= people["exit"])
-        sample = _assemble(times, counts, seen, people)
+        sample = _assemble(self, times, counts, seen, people)
         return _on_calendar(sample, rng) if self.calendar else sample
 
     def _enrol(self, rng: np.random.Generator, size: int, scale: float) -> pd.DataFrame:
@@ -292,8 +306,7 @@ class SwissLikeDesign(_Synthetic):
             "follow_up": np.minimum(start, end),
         }
         enrolled = (earliest <= 0) & (latest >= 0) & (first > 4) & (people["follow_up"] > 0.4)
-        # A straight line that climbs for twenty years reaches counts that nobody has.
-        enrolled &= set_point + slope * (delay + end) < 80
+        enrolled &= set_point + slope * (delay + end) < HIGHEST_ROOT
         return pd.DataFrame(people)[enrolled]
 
     def _set_points(self, sample: Infections) -> Array:
@@ -336,7 +349,7 @@ def _on_calendar(sample: Infections, rng: np.random.Generator) -> Infections:
     visits = cohort.visits.assign(time=dates(cohort.visit_time + infected[cohort.visit_subject]))
     timed = ("earliest", "latest", "treated", "exit")
     subjects = cohort.subjects.assign(**{k: dates(cohort.subjects[k] + infected) for k in timed})
-    return Infections(Cohort(visits, subjects), truth.assign(infected=dates(infected)))
+    return Infections(Cohort(visits, subjects), truth.assign(infected=dates(infected)), sample.law)
 
 
 @dataclass(frozen=True)
