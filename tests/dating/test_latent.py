@@ -20,6 +20,7 @@ def brute_force(fit, place):
     log_prior = (
         np.log(weights) + c.filter(like="delay[").to_numpy() @ model.basis(one, delay)[..., 0]
     )
+    log_prior -= (delay[:, 0] / 20) ** 4
     slope = np.linspace(-12, 8, 501)
     mean_slope = (
         c["slope"] + c["slope on log delay"] * np.log1p(delay) + c["slope on known date"] * known
@@ -152,6 +153,19 @@ def test_small_cohorts_converge_and_beat_the_midpoint():
         )
         errors.append([sample.score(fit.dates)["rmse"] for fit in fits])
     assert np.divide(*np.mean(errors, axis=0)) < 0.75
+
+
+def test_windows_that_open_decades_too_early_do_little_harm():
+    scores = []
+    for seed in range(4):
+        sample = js.simulate.SwissLikeDesign(400).sample(np.random.default_rng(seed))
+        subjects = sample.cohort.subjects
+        early = subjects.assign(earliest=subjects["earliest"] - 25 * sample.truth["prevalent"])
+        cohorts = sample.cohort, js.Cohort(sample.cohort.visits, early, unit="years")
+        fits = (js.infection_dates(cohort, treated="treated") for cohort in cohorts)
+        scores.append([sample.score(fit.dates)["rmse"] for fit in fits])
+    usual, wider = np.mean(scores, axis=0)
+    assert wider < 1.1 * usual
 
 
 def test_weights_act_on_the_fit_and_their_scale_does_not(sample, latent):

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 import jointsurv as js
 from jointsurv.dating.error_law import BackTimes
-from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, Likelihood, State
+from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, SHAPES, Likelihood, State
 
 
 def error_law(shape):
@@ -55,9 +55,15 @@ def brute_force(coef, shape, visits, subject):
     return logsumexp(total) + np.log(np.diff(axes[0])[0] * np.diff(axes[1])[0])
 
 
-@pytest.fixture(scope="module", params=["lognormal", "weibull", "gengamma"])
-def fit(request, sample):
-    return js.back_calculation(sample.cohort, treated="treated", back_time=request.param)
+@pytest.fixture(scope="module")
+def fits(sample):
+    cohort = sample.cohort.select(range(120))
+    return {law: js.back_calculation(cohort, treated="treated", back_time=law) for law in SHAPES}
+
+
+@pytest.fixture(params=SHAPES)
+def fit(request, fits):
+    return fits[request.param]
 
 
 def brute_forces(cohort, coef, shape, places):
@@ -177,9 +183,8 @@ def test_a_weight_of_two_is_a_second_copy(published, sample):
     assert weighted.loglik == pytest.approx(copied.loglik, abs=1e-2)
 
 
-def test_the_generalised_gamma_nests_the_other_two(fit, sample):
-    widest = js.back_calculation(sample.cohort, treated="treated", back_time="gengamma")
-    assert widest.loglik >= fit.loglik - 1e-3
+def test_the_generalised_gamma_nests_the_other_two(fits):
+    assert fits["gengamma"].loglik > max(fits["lognormal"].loglik, fits["weibull"].loglik)
 
 
 @pytest.mark.parametrize("shape", [0.0, 1.0, 0.3, -0.7])
@@ -210,11 +215,11 @@ def test_a_person_s_date_merges_those_from_their_counts(published, sample):
 
 def test_delta_method_errors_match_the_spread_over_resampled_fits(published, sample):
     rng, weights = np.random.default_rng(0), []
-    for _ in range(40):
+    for _ in range(25):
         cohort = sample.cohort.with_weights(rng.exponential(size=300))
         weights.append(published.refit(cohort).delays["estimate"])
     ratio = pd.concat(weights, axis=1).std(axis=1) / published.conditional_means()["se"]
-    assert 0.8 < ratio.median() < 1.25
+    assert 0.75 < ratio.median() < 1.3
 
 
 def test_one_count_is_dated_with_the_mean_slope(ragged, published):

@@ -12,6 +12,7 @@ from jointsurv.numerics.splines import SplineBasis
 
 KNOT_SHARES = np.array([0, 0.15, 0.35, 0.6, 1])
 EDGE_YEARS = 0.25
+RARE_YEARS = 20
 COLUMNS = len(KNOT_SHARES) + 1
 
 
@@ -24,6 +25,14 @@ def nodes(people: Histories, count: int) -> tuple[Array, Array]:
     """Gauss–Legendre delays, a row for each node, and their weights, which sum to one."""
     share, weights = gauss_legendre(count)
     return place(people, share[:, None]), (2 * share * weights)[:, None]
+
+
+def log_base(delay: Array) -> Array:
+    """The log density that the basis tilts: nearly level, until few would have lived untreated.
+
+    Without it, a small cohort whose windows open in 1980 keeps some belief in delays of 40 years.
+    """
+    return -((delay / RARE_YEARS) ** 4)
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,7 +59,8 @@ class LatentModel:
                 age, covariates = np.log1p(delay), people.covariates.T
                 basis = np.vstack([self.basis(people, delay), covariates[:, None] * age])
                 design = np.vstack([np.ones(len(people)), covariates])
-                blocks.append(Block(chosen, people, delay, age, np.log(weights), basis, design))
+                log_base = np.log(weights) + delay_law.log_base(delay)
+                blocks.append(Block(chosen, people, delay, age, log_base, basis, design))
         return blocks
 
 

@@ -41,8 +41,8 @@ class Block:
     ----------
     places : ndarray
         Where these people stand among all who are fitted.
-    delay, age, log_width : ndarray
-        The nodes d, log(1 + d), and the logarithms of their weights.
+    delay, age, log_base : ndarray
+        The nodes d, log(1 + d), and their log weights under the delay's base law.
     basis : ndarray
         The columns of the delay's log density, on a first axis.
     design : ndarray
@@ -53,7 +53,7 @@ class Block:
     people: Histories
     delay: Array
     age: Array
-    log_width: Array
+    log_base: Array
     basis: Array
     design: Array
     exit: ExitHazard | None = None
@@ -100,7 +100,7 @@ class Evaluation:
             log_joint -= self.enrolment.log_chance
             constant += self.enrolment.log_own_chance
 
-        self.log_prior = block.log_width + np.einsum("b,bkn->kn", at.delay, block.basis)
+        self.log_prior = block.log_base + np.einsum("b,bkn->kn", at.delay, block.basis)
         self.posterior, log_evidence = _normalise(log_joint + self.log_prior)
         self.log_evidence = log_evidence + constant - people.counts * LOG_ROOT_TWO_PI
 
