@@ -16,7 +16,7 @@ from jointsurv.numerics.normal import LOG_ROOT_TWO_PI
 from jointsurv.numerics.quadrature import gauss_hermite
 from jointsurv.numerics.solvers import Convergence, minimize
 
-NODE_LADDER = (1, 3, 5, 7, 11, 15, 21, 29, 41, 57, 81, 113, 161, 241)
+NODE_LADDER = (1, 3, 5, 7, 11, 15, 21, 29, 41, 57, 81, 113, 161, 241, 361, 541, 811)
 QUADRATURE_TOLERANCE = 2e-5
 SHAPE, SHAPE_STEP = k.SIZE, 1e-3
 # Each SD is floor·cosh(x). A collapsing SD then ends at x = 0, an ordinary optimum.
@@ -53,10 +53,14 @@ class Outcome(NamedTuple):
 @cache
 def _rules() -> tuple[Array, Array]:
     """The ladder's rules for a plain integral, stacked, and where each begins."""
-    rules = [gauss_hermite(count) for count in NODE_LADDER]
-    nodes, weights = (np.concatenate(part).ravel() for part in zip(*rules, strict=True))
-    log_weights = np.log(weights) + nodes**2 / 2 + LOG_ROOT_TWO_PI
-    return np.column_stack([nodes, log_weights]), np.cumsum([0, *NODE_LADDER])
+    rules = []
+    for count in NODE_LADDER:
+        nodes, weights = gauss_hermite(count)
+        # The far nodes of a long rule have weights that underflow.
+        near = np.abs(nodes[:, 0]) < 35
+        z = nodes[near, 0]
+        rules.append(np.column_stack([z, np.log(weights[near]) + z**2 / 2 + LOG_ROOT_TWO_PI]))
+    return np.vstack(rules), np.cumsum([0, *map(len, rules)])
 
 
 def free_parameters(parts: Parts, free_shape: bool) -> list[int]:
@@ -240,7 +244,8 @@ def _maximise(likelihood: Likelihood) -> Solution:
     for _ in range(30):
         point, record = search.exactly(point)
         iterations, evaluations = iterations + record.iterations, evaluations + record.evaluations
-        if record.converged:
+        # After more steps than that, the nodes were chosen too far from where the search ended.
+        if record.converged and record.iterations <= 2:
             break
     vector = search.leave(point)
     at_floor = tuple(likelihood.free[j] for j in search.floored if abs(point[j]) < 0.05)
