@@ -9,7 +9,7 @@ execute:
   raise_on_error: true
   show_tb: true
   stderr_output: error
-bibtex_bibfiles: [book/references/core.bib, book/references/joint.bib]
+bibtex_bibfiles: [book/references/core.bib, book/references/dating.bib, book/references/joint.bib]
 parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 latex:
@@ -22,12 +22,13 @@ sphinx:
     - sphinx_exercise
     - sphinx_proof
     - sphinx-mathjax-offline
-  local_extensions: {bookext: book/_ext, pdfext: book/_ext}
+  local_extensions: {bookext: book/_ext, formats: book/_ext}
   recursive_update: true
   config:
     autodoc_member_order: bysource
     autodoc_typehints: none
     bibtex_reference_style: author_year
+    html_context: {default_mode: light}
     html_css_files: [book.css]
     html_static_path: [book/_static]
     html_theme_options: {navbar_persistent: []}
@@ -40,6 +41,14 @@ sphinx:
     latex_domain_indices: false
     latex_elements:
       papersize: a4paper
+      fvset: \fvset{fontsize=\footnotesize}
       extraclassoptions: openany,oneside
       preamble: |
         \AtBeginDocument{\renewcommand{\boldsymbol}[1]{\symbfit{#1}}}
+        \setlength{\tymin}{5.5em}
+        \AtBeginDocument{\setlength{\LTcapwidth}{0.95\textwidth}}
+        \AtBeginEnvironment{tabulary}{\small}
+        \AtBeginEnvironment{longtable}{\small}
+        % The references already have their chapter heading.
+        \renewenvironment{sphinxthebibliography}[1]
+          {\RenewDocumentCommand{\chapter}{sm}{}\begin{thebibliography}{#1}}{\end{thebibliography}}

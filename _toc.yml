@@ -17,6 +17,13 @@ parts:
       - file: book/effects/simulation
       - file: book/effects/influence-functions
       - file: book/effects/variance-simulation
+  - caption: Dating an HIV infection
+    numbered: 2
+    chapters:
+      - file: book/dating/back-calculation
+      - file: book/dating/simulation
+      - file: book/dating/prevalent-cohort
+      - file: book/dating/one-date
   - caption: Appendices
     chapters:
       - file: book/appendices/notation

@@ -3,6 +3,10 @@
 from jointsurv import simulate
 from jointsurv.cohort import datasets
 from jointsurv.cohort.cohort import Cohort
+from jointsurv.dating.back_calculation import back_calculation
+from jointsurv.dating.dates import infection_dates
+from jointsurv.dating.priors import SetPointPrior
+from jointsurv.dating.windows import seroconversion_windows
 from jointsurv.effect.average import average_effect
 from jointsurv.errors import (
     CollinearityError,
@@ -17,6 +21,7 @@ from jointsurv.errors import (
     SeparationError,
 )
 from jointsurv.inference.bootstrap import Bootstrap
+from jointsurv.inference.pooling import pool
 from jointsurv.joint.accuracy import accuracy
 from jointsurv.joint.comparison import likelihood_ratio
 from jointsurv.joint.model import joint_model
@@ -39,15 +44,20 @@ __all__ = [
     "NoEventsError",
     "OptionError",
     "SeparationError",
+    "SetPointPrior",
     "accuracy",
     "average_effect",
+    "back_calculation",
     "cox",
     "cross_validate",
     "datasets",
+    "infection_dates",
     "joint_model",
     "kaplan_meier",
     "last_value",
     "likelihood_ratio",
     "mixed_model",
+    "pool",
+    "seroconversion_windows",
     "simulate",
 ]

@@ -145,16 +145,15 @@ class Cohort:
             self.unit, self.origin = "years", self._origin(origin)
         elif origin is not None:
             raise OptionError("origin is for times given as dates, and these times are numbers.")
-        columns = []
-        for name, default in ((roles.entry, 0.0), (roles.exit, None), (roles.time, None)):
-            if name is None:
-                columns.append(np.empty(0) if default is None else np.full(len(self), default))
-                continue
-            of_visits = len(columns) == 2
-            columns.append(self.times_of(name, visits=of_visits))
-            tables.require_finite(
-                columns[-1], name, self.visits[roles.id] if of_visits else self.ids
-            )
+        columns = [np.zeros(len(self)), np.empty(0), np.empty(0)]
+        for place, name in enumerate((roles.entry, roles.exit)):
+            if name:
+                columns[place] = times.on_time_axis(self.subjects[name], self.ids, self.origin)
+                tables.require_finite(columns[place], name, self.ids)
+        if roles.time:
+            zero = None if self.origin is None else self.origin[self.visit_subject]
+            columns[2] = times.on_time_axis(self.visits[roles.time], self.visits[roles.id], zero)
+            tables.require_finite(columns[2], roles.time, self.visits[roles.id])
         merged, self.tolerance = times.merge_near_ties(columns)
         self.entry_time, exit_time, self.visit_time = merged
         self.exit_time = exit_time if roles.exit else np.full(len(self), np.inf)
@@ -226,12 +225,11 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.subjects)
 
-    def times_of(self, name: str, *, visits: bool = False) -> Array:
-        """A column of times or dates on the cohort's time axis, with NaN where it is missing."""
-        if visits:
-            origin = None if self.origin is None else self.origin[self.visit_subject]
-            return times.on_time_axis(self.visits[name], self.visits[self.roles.id], origin)
-        return times.on_time_axis(self.subject_column(name), self.ids, self.origin)
+    def times_of(self, name: str) -> Array:
+        """A subject column of times or dates on the cohort's time axis; NaN where it is missing."""
+        converted = name in (self.roles.entry, self.roles.exit)
+        origin = None if converted else self.origin
+        return times.on_time_axis(self.subject_column(name), self.ids, origin)
 
     def dates_of(self, values: Array) -> pd.Series:
         """The calendar date of one time for each subject, in a cohort that was given dates."""

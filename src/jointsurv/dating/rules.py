@@ -110,7 +110,7 @@ def select(cohort: Cohort, rules: Rules) -> Selection:
     subject, time, count = cohort.visit_subject, cohort.visit_time, read_counts(cohort, rules.cd4)
     measured = ~np.isnan(count)
     earliest, latest = _window(cohort, rules, first_times(cohort, measured), slack)
-    start = np.full(size, np.nan) if rules.treated is None else read_times(cohort, rules.treated)
+    start = np.full(size, np.nan) if rules.treated is None else cohort.times_of(rules.treated)
     known = (latest - earliest) * years <= max(rules.known_within, 1 / DAYS_PER_YEAR) + SLACK_YEARS
     middle, no_window = (earliest + latest) / 2, np.isnan(earliest + latest)
 
@@ -187,17 +187,6 @@ def first_times(cohort: Cohort, chosen: Array) -> Array:
     return _least(cohort.visit_time[chosen], cohort.visit_subject[chosen], len(cohort))
 
 
-def is_converted(cohort: Cohort, name: str) -> bool:
-    """Whether this is the entry or exit column, whose dates a cohort has turned into times."""
-    is_role = name in (cohort.roles.entry, cohort.roles.exit)
-    return is_role and cohort.subjects[name].dtype.kind == "f"
-
-
-def read_times(cohort: Cohort, name: str) -> Array:
-    """A subject column of times or dates, on the cohort's time axis."""
-    return cohort.subjects[name].to_numpy() if is_converted(cohort, name) else cohort.times_of(name)
-
-
 def read_counts(cohort: Cohort, name: str) -> Array:
     """A column of CD4 counts in cells per microlitre, with NaN where it is missing."""
     if name not in cohort.visits.columns:
@@ -243,7 +232,7 @@ def _like_percentages(count: Array, subject: Array, time: Array) -> Array:
 
 
 def _window(cohort: Cohort, rules: Rules, first: Array, slack: float) -> tuple[Array, Array]:
-    earliest, latest = read_times(cohort, rules.earliest), read_times(cohort, rules.latest)
+    earliest, latest = cohort.times_of(rules.earliest), cohort.times_of(rules.latest)
     longest = LONGEST_WINDOW_YEARS / YEARS_PER_UNIT[str(cohort.unit)]
     for wrong, fault in (
         (np.isinf(earliest) | np.isinf(latest), "is infinite"),

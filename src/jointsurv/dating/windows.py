@@ -7,7 +7,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.times import as_dates, origin_dates
-from jointsurv.dating.rules import first_times, is_converted, read_counts, with_columns
+from jointsurv.dating.rules import first_times, read_counts, with_columns
 from jointsurv.errors import DataError, listing
 
 YOUNGEST_AGE = 14
@@ -61,7 +61,7 @@ def seroconversion_windows(
         )
 
     def dates(name: str | None) -> pd.Series:
-        if name is not None and is_converted(cohort, name):
+        if name is not None and name in (cohort.roles.entry, cohort.roles.exit):
             return cohort.dates_of(cohort.subjects[name].to_numpy())
         column = pd.Series(pd.NaT, cohort.ids) if name is None else cohort.subject_column(name)
         return pd.Series(as_dates(column, cohort.ids), cohort.ids)

@@ -1,5 +1,6 @@
 """Synthetic cohorts with known truths, and the runner of simulation studies."""
 
+from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign
 from jointsurv.simulate.design import Design
 from jointsurv.simulate.joint import JointDesign, joint_design
 from jointsurv.simulate.scenarios import (
@@ -15,7 +16,10 @@ from jointsurv.simulate.study import Study, run_study
 __all__ = [
     "Design",
     "JointDesign",
+    "MacsMasking",
     "Study",
+    "SwissLikeDesign",
+    "TaffeMayDesign",
     "irregular_visits",
     "joint_design",
     "power_censoring",

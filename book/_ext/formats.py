@@ -1,4 +1,4 @@
-"""A Sphinx hook that names the TeX packages a PDF needs, before any chapter is run."""
+"""Sphinx hooks for one format each: name the TeX packages a PDF lacks, and tidy the HTML."""
 
 import shutil
 import subprocess
@@ -29,6 +29,13 @@ def require_tex(app: Sphinx) -> None:
         )
 
 
+def drop_thebe(app: Sphinx, page: str, template: str, context: dict, doctree: object) -> None:
+    # Live code is off, yet Jupyter Book adds its script twice, which is an error in a browser.
+    scripts = context["script_files"]
+    scripts[:] = [script for script in scripts if "thebe" not in repr(vars(script)).lower()]
+
+
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("builder-inited", require_tex)
+    app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}
