@@ -1,0 +1,1 @@
+"""Clusters of trajectories: mixtures, the k-means family, distances and the choice of k."""

@@ -1,0 +1,55 @@
+"""k-means for curves: each subject joins the smooth curve that lies nearest their own visits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jointsurv.clustering.families import Family
+from jointsurv.clustering.trajectories import Trajectories
+from jointsurv.numerics import Array
+
+
+@dataclass(frozen=True, eq=False)
+class CurveFitter:
+    """Penalised least-squares curves through groups of subjects, from per-subject sums."""
+
+    family: Family
+    normal: Array  # Bᵢ′Bᵢ, a row for each subject
+    cross: Array  # Bᵢ′yᵢ
+    total: Array  # yᵢ′yᵢ
+    weights: Array
+
+    @classmethod
+    def of(cls, family: Family, data: Trajectories) -> "CurveFitter":
+        gram, size = family.gram(data), len(family.mean)
+        normal = np.kron(family.mean, family.mean).T @ gram[:size, :size].reshape(size * size, -1)
+        return cls(family, normal.T, gram[:size, -1].T @ family.mean, gram[-1, -1], data.weights)
+
+    def fit(self, memberships: Array) -> Array:
+        """The coefficients of a curve for each row of `memberships`."""
+        shares, penalty = memberships * self.weights, self.family.penalty
+        normal = (shares @ self.normal).reshape(len(shares), *penalty.shape) + penalty
+        return np.linalg.solve(normal, (shares @ self.cross)[..., None])[..., 0]
+
+    def squares(self, beta: Array) -> Array:
+        """Each subject's sum of squares about each curve, a row for each curve."""
+        products = (beta[:, :, None] * beta[:, None]).reshape(len(beta), -1)
+        return self.total - 2 * beta @ self.cross.T + products @ self.normal.T
+
+    def lloyd(self, labels: Array, k: int, most: int = 300) -> tuple[Array, Array, float, int]:
+        """Alternate fitting and assigning: the labels, curves, sum of squares and iterations."""
+        for iteration in range(1, most + 1):  # noqa: B007
+            beta = self.fit(indicators(labels, k))
+            squares = self.squares(beta)
+            previous, labels, own = labels, squares.argmin(axis=0), squares.min(axis=0)
+            for empty in np.flatnonzero(np.bincount(labels, minlength=k) == 0):
+                spare = np.bincount(labels, minlength=k)[labels] > 1
+                labels[np.argmax(np.where(spare, own, -np.inf))] = empty
+            if (labels == previous).all():
+                break
+        return labels, beta, float(self.weights @ own), iteration
+
+
+def indicators(labels: Array, k: int) -> Array:
+    """A row for each cluster, with ones for its members. A label of -1 belongs to none."""
+    return (labels == np.arange(k)[:, None]).astype(float)

@@ -1,0 +1,119 @@
+"""The methods of `cluster`: their options, and how each is made ready for a set of data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jointsurv.clustering.distances import Distance, Hierarchy, require_small
+from jointsurv.clustering.families import Family, polynomial_family, spline_family
+from jointsurv.clustering.kmeans import CurveMeans, FeatureMeans, GridValues, LineEffects
+from jointsurv.clustering.mixture import Mixtures
+from jointsurv.clustering.partition import Clusterer
+from jointsurv.clustering.trajectories import Reader, Trajectories
+from jointsurv.errors import DataError, OptionError, check_option, listing
+
+_MIXTURE = {"covariates": "", "starts": 8}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "spline_mixture": {**_MIXTURE, "covariance": "shared", "variant": "best"},
+    "partial_mapping": {"linkage": "ward", "printed": False, "stretches": None},
+    "growth_mixture": {**_MIXTURE, "covariance": "shared", "degree": 1, "random_degree": 1},
+    "gbtm": {**_MIXTURE, "degree": 2},
+    "two_step": {"degree": 1, "starts": 10},
+    "spline_kmeans": {"starts": 10},
+    "kml": {"impute": "copy_mean", "starts": 10},
+    "dtw": {"linkage": "ward"},
+    "frechet": {"linkage": "ward"},
+}
+MIXTURES = ("spline_mixture", "growth_mixture", "gbtm")
+DISTANCES = ("partial_mapping", "dtw", "frechet")
+CHOICES = {
+    "covariance": ("shared", "class"),
+    "variant": ("best", "plain", "shape"),
+    "linkage": ("ward", "complete", "average", "single"),
+    "printed": (False, True),
+    "impute": ("copy_mean", "last_value"),
+}
+RANGES = {"starts": (1, 1000), "degree": (1, 6), "random_degree": (0, 6), "stretches": (0, 1000)}
+
+
+def check_count(name: str, value: Any, least: int, most: float = np.inf) -> None:
+    """Raise `OptionError` unless `value` is a whole number in the range."""
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (whole and least <= value <= most):
+        limit = f" to {most}" if np.isfinite(most) else ""
+        raise OptionError(f"{name}={value!r} must be a whole number from {least}{limit}.")
+
+
+def settle_options(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The method's options, checked, with defaults for those not given."""
+    check_option("method", method, OPTIONS)
+    for name, value in given.items():
+        if name not in OPTIONS[method]:
+            others = [other for other, options in OPTIONS.items() if name in options]
+            hint = f" It is an option of {listing(others)}." if others else ""
+            raise OptionError(
+                f"method={method!r} has no option {name!r}; it takes "
+                f"{listing(OPTIONS[method])}.{hint}"
+            )
+        if name in CHOICES:
+            check_option(name, value, CHOICES[name])
+        elif name in RANGES and value is not OPTIONS[method][name]:
+            check_count(name, value, *RANGES[name])
+    options = {**OPTIONS[method], **given}
+    if options.get("random_degree", 0) > options.get("degree", 0):
+        raise OptionError("random_degree cannot exceed degree.")
+    return options
+
+
+def usable(method: str, data: Trajectories) -> Trajectories:
+    """The subjects whom the method can place. A single point has no length to map."""
+    if method != "partial_mapping":
+        return data
+    return data.take(np.flatnonzero(data.last_time > data.time[data.first]))
+
+
+def distance_of(method: str, options: Mapping[str, Any], reader: Reader) -> Distance:
+    """The distance that a method and its options name."""
+    printed, steps = options.get("printed", False), options.get("stretches")
+    steps = (10 if printed else 20) if steps is None else steps
+    if printed and steps == 0:
+        raise OptionError("printed=True leaves out the unstretched curve, so it needs stretches.")
+    units = (reader.span, reader.spread) if printed else (1 / reader.time_sd, 1.0)
+    return Distance(method, units, np.linspace(0, 1, steps + 1)[int(printed) :].copy())
+
+
+def prepare(
+    method: str, options: Mapping[str, Any], reader: Reader, seed: int, data: Trajectories
+) -> Clusterer:
+    """Do the work that every value of k shares."""
+    if method in DISTANCES:
+        require_small(method, data)
+        if np.ptp(data.weights) > 0:
+            raise DataError(
+                f"method={method!r} cannot use sampling weights. The mixtures and the k-means "
+                "methods can."
+            )
+        return Hierarchy(data, distance_of(method, options, reader), options["linkage"])
+    times = len(np.unique(data.time))
+    if options.get("degree", 0) >= times:
+        raise DataError(
+            f"A polynomial of degree {options['degree']} needs more than the {times} distinct "
+            "times that these visits have. Lower degree=."
+        )
+    starts = options["starts"]
+    if method in MIXTURES:
+        return Mixtures(data, _families(method, options, data), starts=starts, seed=seed)
+    if method == "spline_kmeans":
+        return CurveMeans(data, starts, seed)
+    if method == "kml":
+        return FeatureMeans(data, GridValues.of(data, options["impute"]), starts, seed)
+    return FeatureMeans(data, LineEffects.of(data, options["degree"]), starts, seed)
+
+
+def _families(method: str, options: Mapping[str, Any], data: Trajectories) -> list[Family]:
+    shared = options.get("covariance") != "class"
+    if method != "spline_mixture":
+        return [polynomial_family(options["degree"], options.get("random_degree", -1) + 1, shared)]
+    variants = ("plain", "shape") if options["variant"] == "best" else (options["variant"],)
+    return [spline_family(data.time, shape=name == "shape", shared=shared) for name in variants]
