@@ -14,7 +14,7 @@ from jointsurv.clustering.trajectories import Trajectories
 from jointsurv.longitudinal.likelihood import shrinkage
 from jointsurv.numerics import Array
 
-BLOCK = 1000  # subjects at a time, which keeps the work in cache and the memory flat
+BLOCK = 500  # subjects at a time, which keeps the work in cache and the memory flat
 LEAST_VARIANCE = 1e-8  # added to each squared error, so that data without noise have an optimum
 
 
@@ -47,18 +47,24 @@ class Parameters:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A family and the data, as blocks of each subject's Aᵢ′Aᵢ."""
+    """A family and the data, with each Aᵢ′Aᵢ packed as its entries' multiples of `pattern`.
+
+    The matrices are symmetric and splines make them banded, so most entries need no storing.
+    """
 
     family: Family
-    grams: tuple[Array, ...]
+    pattern: Array  # entry, row, column
+    entries: Array  # entry, subject
     counts: Array
     weights: Array
 
     @classmethod
     def of(cls, family: Family, data: Trajectories) -> "Problem":
-        blocks = np.split(np.arange(len(data)), range(BLOCK, len(data), BLOCK))
-        grams = tuple(family.gram(data.take(block)) for block in blocks)
-        return cls(family, grams, data.counts, data.weights)
+        gram = family.gram(data)
+        rows, columns = np.nonzero(np.triu(gram.any(axis=2)))
+        pattern, entry = np.zeros((len(rows), *gram.shape[:2])), np.arange(len(rows))
+        pattern[entry, rows, columns] = pattern[entry, columns, rows] = 1
+        return cls(family, pattern, gram[rows, columns], data.counts, data.weights)
 
 
 class Evaluation:
@@ -83,7 +89,7 @@ class Evaluation:
     ) -> None:
         self.problem, self.at = problem, at
         family, k = problem.family, len(at.logits)
-        (timed, effects), width = family.fixed.shape, len(problem.grams[0])
+        (timed, effects), width = family.fixed.shape, problem.pattern.shape[1]
         self.variance = np.exp(2 * at.log_sigma)
         self.design = family.fixed + (family.moving @ at.beta.T).transpose(2, 0, 1)
         self.maps = np.zeros((k, effects + 1, width))  # F′, then ρ′
@@ -98,17 +104,19 @@ class Evaluation:
         self.sizes, self.rss = np.zeros(k), blur  # rss is in units of σ²
         self.pulls = np.zeros((k, effects + 1, width))  # the gradient in F′, then minus that in ρ′
         self.normal = np.zeros((k, width, width))
-        for number, gram in enumerate(problem.grams):
-            block = slice(number * BLOCK, (number + 1) * BLOCK)
-            self._add(gram, block, memberships, with_normal)
+        # How each entry of Aᵢ′Aᵢ enters [F ρ]′Aᵢ′Aᵢ, and [F ρ]′Aᵢ′Aᵢ[F ρ].
+        one_side = self.maps.reshape(-1, width) @ problem.pattern.reshape(-1, width).T
+        self._one_side = one_side.reshape(k, effects + 1, -1, width)
+        self._both_sides = (self._one_side @ self.maps.mT[:, None]).transpose(1, 3, 0, 2).copy()
+        for start in range(0, len(problem.counts), BLOCK):
+            self._add(slice(start, start + BLOCK), memberships, with_normal)
         self.loglik = float(problem.weights @ self.subject_loglik)
         self.objective = self.loglik - float(blur + (at.beta @ family.penalty * at.beta).sum()) / 2
 
-    def _add(self, gram: Array, block: slice, memberships: Array | None, with_normal: bool) -> None:
-        (k, rows, width), count = self.maps.shape, gram.shape[2]
-        effects = rows - 1
-        cross = (self.maps.reshape(-1, width) @ gram.reshape(width, -1)).reshape(k, rows, width, -1)
-        inner = (self.maps[:, None] @ cross).transpose(1, 2, 0, 3).reshape(rows, rows, k * count)
+    def _add(self, block: slice, memberships: Array | None, with_normal: bool) -> None:
+        entries, (k, rows, width) = self.problem.entries[:, block], self.maps.shape
+        effects, count = rows - 1, entries.shape[1]
+        inner = (self._both_sides.reshape(-1, len(entries)) @ entries).reshape(rows, rows, -1)
         shrink, log_det = shrinkage(np.eye(effects), inner[:-1, :-1])
         shrink = shrink.reshape(effects, effects, k, count)
         inner = inner.reshape(rows, rows, k, count)
@@ -129,15 +137,23 @@ class Evaluation:
         shares = shares[:, block] * self.problem.weights[block]
         self.sizes += shares.sum(axis=1)
         self.rss += float((shares * squares).sum())
-        loads = combine[:, None] * (combine * (shares / self.variance))
-        loads[:-1, :-1] += shrink * shares
-        pulls = (loads.transpose(2, 0, 1, 3) @ cross.mT).sum(axis=1)
+        loads = np.multiply(combine[:, None], combine * (shares / self.variance), out=inner)
+        shrink *= shares
+        loads[:-1, :-1] += shrink
+        sums = (loads.reshape(-1, count) @ entries.T).reshape(rows, rows, k, -1)
+        pulls = sums.transpose(2, 0, 1, 3).reshape(k, rows, -1) @ self._one_side.reshape(
+            k, -1, width
+        )
         pulls[:, :-1] *= -1
         self.pulls += pulls
-        if with_normal:
-            shrunk = np.einsum("abgn,gbdn->gadn", shrink * shares, cross[:, :-1])
-            self.normal += (shares @ gram.reshape(-1, count).T).reshape(k, width, width)
-            self.normal -= (shrunk @ cross[:, :-1].mT).sum(axis=1)
+        if not with_normal:
+            return
+        whole = shares @ entries.T @ self.problem.pattern.reshape(len(entries), -1)
+        self.normal += whole.reshape(k, width, width)
+        for g in range(k):
+            cross = self._one_side[g, :-1].mT @ entries
+            shrunk = np.einsum("abn,bdn->adn", shrink[:, :, g], cross)
+            self.normal[g] -= (shrunk @ cross.mT).sum(axis=0)
 
     def _pooled(self, by_class: Array) -> Array:
         """Summed over the classes, if they share their covariance."""

@@ -13,9 +13,9 @@ from jointsurv.clustering.partition import Clusterer
 from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.errors import DataError, OptionError, check_option, listing
 
-_MIXTURE = {"covariates": "", "starts": 8}
+_MIXTURE = {"covariates": "", "starts": 18}
 OPTIONS: dict[str, dict[str, Any]] = {
-    "spline_mixture": {**_MIXTURE, "covariance": "shared", "variant": "best"},
+    "spline_mixture": {**_MIXTURE, "starts": 8, "covariance": "shared", "variant": "best"},
     "partial_mapping": {"linkage": "ward", "printed": False, "stretches": None},
     "growth_mixture": {**_MIXTURE, "covariance": "shared", "degree": 1, "random_degree": 1},
     "gbtm": {**_MIXTURE, "degree": 2},

@@ -19,7 +19,8 @@ from jointsurv.numerics.parallel import replicate_rng
 from jointsurv.numerics.solvers import Convergence
 
 MOST_SCREENED = 1000  # subjects on whom the starts are compared
-FINALISTS = 3
+SAME_CLASS = 0.15  # the share of a class's members over which two runs may differ and be one
+OUT_OF_REACH = 20  # a lead in BIC that the last steps will not overturn
 # Gradients are measured in standard errors, so these hold at any sample size.
 TOLERANCE, ROUGH_TOLERANCE = 1e-3, 0.05
 # First standard deviations of level, slope, amplitude, timing and speed; further ones are 0.1.
@@ -49,20 +50,40 @@ class Mixtures:
         if k > 1:
             partitions = islice(self._starts(k, replicate_rng(self.seed, k)), self.n_starts)
             firsts = [indicators(labels, k) for labels in partitions]
-        fits = []
-        for screen, problem in zip(self.screens, self.problems, strict=True):
-            best = _best_start(screen, firsts)
-            fits.append(_partition(*maximise(problem, best.at)))
-            firsts = [*firsts, best.posterior] if k > 1 else firsts
+        leaders = []
+        for screen in self.screens:
+            runs = _ranked([run_em(screen, _from_memberships(screen, m), 2) for m in firsts])
+            costly = screen.family.name == "shape"
+            finalists = max(2, self.n_starts // (6 if costly else 3))
+            finals = _ranked(
+                [maximise(screen, run.at, ROUGH_TOLERANCE, 20)[0] for run in runs[:finalists]]
+            )
+            leaders.append(finals[0])
+            if k > 1:  # The next family starts from the trees, and from this one's best.
+                later = [*finals[:1], *runs[1 : self.n_starts // 4]]
+                firsts = [*firsts[:2], *(run.posterior for run in later)]
+        lowest = min(map(_bic, leaders))
+        fits = [
+            _partition(*maximise(problem, leader.at))
+            for problem, leader in zip(self.problems, leaders, strict=True)
+            if _bic(leader) <= lowest + OUT_OF_REACH
+        ]
         return min(fits, key=lambda fit: (not fit.convergence.converged, fit.criteria["bic"]))
 
 
-def _best_start(problem: Problem, firsts: list[Array]) -> Evaluation:
-    runs = [run_em(problem, _from_memberships(problem, first), 3) for first in firsts]
+def _ranked(runs: list[Evaluation]) -> list[Evaluation]:
+    """The runs from best to worst, less those that repeat a better run's classes."""
+    kept: list[Evaluation] = []
     # Rounding keeps the last bits of two runs that met from deciding between them.
-    runs.sort(key=lambda run: -round(run.objective, 6))
-    finals = [maximise(problem, run.at, ROUGH_TOLERANCE, 25)[0] for run in runs[:FINALISTS]]
-    return max(finals, key=lambda run: round(run.objective, 6))
+    for run in sorted(runs, key=lambda run: -round(run.objective, 6)):
+        if not any(_same_classes(run.posterior, better.posterior) for better in kept):
+            kept.append(run)
+    return kept
+
+
+def _same_classes(first: Array, second: Array) -> bool:
+    apart = np.abs(first[:, None] - second).sum(axis=2).min(axis=1)
+    return bool((apart <= SAME_CLASS * first.sum(axis=1)).all())
 
 
 def _from_memberships(problem: Problem, memberships: Array) -> Parameters:
@@ -71,7 +92,7 @@ def _from_memberships(problem: Problem, memberships: Array) -> Parameters:
     at = Parameters(
         logits=np.zeros(k),
         beta=np.zeros((k, family.mean.shape[1])),
-        gamma=np.zeros(len(problem.grams[0]) - len(family.mean) - 1),
+        gamma=np.zeros(problem.pattern.shape[1] - len(family.mean) - 1),
         root=np.tile(np.diag(sd), (1 if family.shared else k, 1, 1)),
         log_sigma=np.array(np.log(0.3)),
     )
@@ -131,15 +152,25 @@ def _downhill(problem: Problem, at: Parameters, scaling: Array, step: Array) -> 
     return -here.objective, -gradient
 
 
-def _partition(fit: Evaluation, convergence: Convergence) -> Partition:
-    at, problem = fit.at, fit.problem
+def _free_parameters(at: Parameters) -> int:
     covariances, effects = at.root.shape[:2]
-    free = len(at.logits) + at.beta.size + at.gamma.size
-    free += covariances * effects * (effects + 1) // 2
-    bic = -2 * fit.loglik + free * np.log(len(problem.counts))
+    # The proportions have one fewer than the classes, and σ makes it up.
+    return (
+        len(at.logits) + at.beta.size + at.gamma.size + covariances * effects * (effects + 1) // 2
+    )
+
+
+def _bic(fit: Evaluation) -> float:
+    return -2 * fit.loglik + _free_parameters(fit.at) * np.log(len(fit.problem.counts))
+
+
+def _partition(fit: Evaluation, convergence: Convergence) -> Partition:
+    at, problem, free, bic = fit.at, fit.problem, _free_parameters(fit.at), _bic(fit)
     entropy = float(entr(fit.posterior).sum(axis=0) @ problem.weights)
     criteria = {"loglik": fit.loglik, "parameters": free, "bic": bic, "icl": bic + 2 * entropy}
-    if effects and np.linalg.svd(at.root, compute_uv=False).min() < 1e-3 * np.sqrt(fit.variance):
+    if at.root.size and np.linalg.svd(at.root, compute_uv=False).min() < 1e-3 * np.sqrt(
+        fit.variance
+    ):
         convergence = replace(convergence, boundary=("covariance of the random effects",))
     dispersion = -2 * fit.loglik / (problem.weights @ problem.counts)
     assign = partial(_posterior, problem.family, at)

@@ -55,9 +55,15 @@ class Starts:
             farthest = points[np.argmax((points**2).sum(axis=1))]
             away = points @ farthest < 0.7 * farthest @ farthest
             points = points[away] if away.any() else points
-        labels = _kmeans(self.effects, k - 1, rng)
+        # Whitened effects have no longest axis, so the rest are split along a random one.
+        labels = _slices(self.effects @ rng.standard_normal(2), k - 1)
         labels[np.argsort(-self.effects @ farthest)[: max(2, len(labels) // 50)]] = k - 1
         return labels
+
+
+def _slices(score: Array, k: int) -> Array:
+    """k groups of equal size, from the lowest scores to the highest."""
+    return np.argsort(np.argsort(score, kind="stable")) * k // len(score)
 
 
 def _whitened_lines(data: Trajectories) -> Array:

@@ -121,8 +121,9 @@ class TrajectoryCase(_Grouped):
         """Each group's undistorted curve, a column each."""
         return pd.DataFrame({name: CURVES[name](times) for name in CASES[self.case]}, times)
 
-    def sample(self, rng: np.random.Generator) -> Cohort:
+    def sample(self, rng: np.random.Generator | int = 0) -> Cohort:
         """A cohort with the marker `y` and each subject's true `group`."""
+        rng = np.random.default_rng(rng)
         group = np.repeat(list(CASES[self.case]), self.size)
         time = _schedule(rng, len(group), self.spacing, self.irregular)
         value, follow_up = np.empty_like(time), np.empty(len(group))
@@ -196,3 +197,95 @@ def _distorted_density(
         inside -= ndtr(-sharpness * (DISTORTION + level[near]))
         densities[i] = logsumexp(fit[near] + log_mass[near] + np.log(inside + 1e-300))
     return densities
+
+
+# Each of these gives the marker at `time`, a row for each subject, and who is in the second group.
+def _wander(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
+    second = rng.random((len(time), 1)) < 0.5
+    drift = rng.normal(0, 0.3, time.shape)
+    for j in range(1, time.shape[1]):
+        memory = np.exp(-(time[:, j] - time[:, j - 1]) / 0.5)
+        drift[:, j] = memory * drift[:, j - 1] + np.sqrt(1 - memory**2) * drift[:, j]
+    mean = np.where(second, CURVES["D"](time), CURVES["C"](time))
+    return mean + drift + 0.1 * rng.standard_t(2, time.shape), second
+
+
+def _onset(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
+    second = rng.random((len(time), 1)) < 0.5
+    since = (time - rng.uniform(0.3, 1.8, (len(time), 1))) / 0.2
+    return rng.normal(np.where(second, np.exp(-(since**2) / 4), ndtr(since)), 0.1), second
+
+
+def _unequal(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
+    second = rng.random((len(time), 1)) < 0.2
+    level = rng.normal(0, np.where(second, 0.6, 0.2))
+    slope = rng.normal(np.where(second, 0.4, 0), np.where(second, 0.3, 0.03))
+    return rng.normal(level + slope * time, np.where(second, 0.3, 0.1)), second
+
+
+def _threshold(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
+    second = rng.random((len(time), 1)) < 0.5
+    path = rng.normal(0, 0.3, second.shape) + rng.normal(np.where(second, 0.7, 0.2), 0.1) * time
+    return np.where((path > 1.2) & (time > 0), np.nan, rng.normal(path, 0.15)), second
+
+
+def _rhythm(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
+    second = rng.random((len(time), 1)) < 0.5
+    swing = second * np.sin(2 * np.pi * (time / 1.5 + rng.random(second.shape)))
+    return rng.normal(rng.normal(0, 0.2, second.shape) + swing, 0.1), second
+
+
+def _skewed(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
+    level, slope = rng.lognormal(0, 0.8, (2, len(time), 1))
+    return rng.normal(level + 0.3 * slope * time, 0.2), np.zeros((len(time), 1), dtype=bool)
+
+
+CHALLENGES = {
+    "wander": _wander,
+    "onset": _onset,
+    "unequal": _unequal,
+    "threshold": _threshold,
+    "rhythm": _rhythm,
+    "skewed": _skewed,
+}
+
+
+@dataclass(frozen=True)
+class TrajectoryChallenge(_Grouped):
+    """Designs of ours, each of which breaks an assumption of the spline mixture.
+
+    Visits are irregular, about four a year, and follow-up is uniform on one to four years.
+
+    Parameters
+    ----------
+    name : str
+        "wander": curves C and D, with autocorrelated departures and t errors on two degrees of
+        freedom. "onset": a lasting or a passing rise, at a time of each subject's own. "unequal":
+        four in five are stable, and the rest rise, with far more spread and noise. "threshold":
+        slow or fast risers, who leave when their true value passes a limit. "rhythm": one mean,
+        about which half oscillate, each in their own phase. "skewed": one group, with log-normal
+        levels and slopes.
+    n : int
+        Subjects.
+    """
+
+    name: str
+    n: int = 150
+
+    def __post_init__(self) -> None:
+        check_option("name", self.name, CHALLENGES)
+        if self.n < 1:
+            raise OptionError("n must be positive.")
+
+    @property
+    def k(self) -> int:
+        """The number of groups."""
+        return 1 if self.name == "skewed" else 2
+
+    def sample(self, rng: np.random.Generator | int = 0) -> Cohort:
+        """A cohort with the marker `y` and each subject's true `group`."""
+        rng = np.random.default_rng(rng)
+        time = _schedule(rng, self.n, SPACING, irregular=True)
+        value, second = CHALLENGES[self.name](rng, time)
+        seen = (time <= rng.uniform(1, END, (self.n, 1))) & ~np.isnan(value)
+        return _cohort(1 + second[:, 0], time, value, seen)
