@@ -6,8 +6,9 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
-from jointsurv.clustering.families import spline_family
+from jointsurv.clustering.families import Family, spline_family
 from jointsurv.clustering.likelihood import Evaluation, Problem
 from jointsurv.clustering.mixture import ROUGH_TOLERANCE, Mixtures, maximise, run_em
 from jointsurv.clustering.partition import Clusterer, Partition
@@ -16,16 +17,28 @@ from jointsurv.numerics.parallel import replicate_rng
 
 REFERENCES = 10
 MOST_IN_PAIR = 5000
+# What two equal normal classes gain at 2.7 standard deviations apart. A continuum that is merely
+# flatter than the normal gains nearly as much, and a large cohort would otherwise split it.
+DISTINCT = 0.04
 
 
 def distinctness(fit: Evaluation, data: Trajectories) -> float:
     """The least, over pairs of classes, of the log-likelihood that two gain over a continuum.
 
     A pair's subjects are fitted twice: as two classes, and as one class with a further random
-    effect along the difference of the two means. If the second fits better, the subjects fill
-    the space between the curves, and the classes differ only in degree.
+    effect on a curve that starts as the difference of the two means. If the second fits as well,
+    the subjects fill the space between the means, and the classes differ only in degree. The
+    gain is divided by twice the size of the smaller class. The nearest pairs come first, and one
+    that is not distinct ends the search.
     """
-    return min(_gain(fit, data, list(pair)) for pair in combinations(range(len(fit.sizes)), 2))
+    curves = fit.problem.family.curves(fit.at.beta, np.quantile(data.time, np.linspace(0, 1, 21)))
+    pairs = combinations(range(len(fit.sizes)), 2)
+    least = np.inf
+    for pair in sorted(pairs, key=lambda pair: np.linalg.norm(np.diff(curves[:, pair]))):
+        least = min(least, _gain(fit, data, list(pair)))
+        if least <= DISTINCT:
+            break
+    return least
 
 
 def _gain(fit: Evaluation, data: Trajectories, pair: list[int]) -> float:
@@ -41,17 +54,29 @@ def _gain(fit: Evaluation, data: Trajectories, pair: list[int]) -> float:
     apart = maximise(problem, run_em(problem, two, 2).at, ROUGH_TOLERANCE, 100)[0]
 
     two, proportions = apart.at, apart.at.proportions
-    bridged = replace(
-        family,
-        fixed=np.column_stack([family.fixed, family.mean @ (two.beta[0] - two.beta[1])]),
-        moving=np.pad(family.moving, [(0, 0), (0, 1), (0, 0)]),
-    )
     root = np.pad(two.root[:1], [(0, 0), (0, 1), (0, 1)])
     root[0, -1, -1] = np.sqrt(proportions.prod())
-    one = replace(two, logits=np.zeros(1), beta=proportions[None] @ two.beta, root=root)
-    problem = replace(problem, family=bridged)
-    together = maximise(problem, run_em(problem, one, 2).at, ROUGH_TOLERANCE, 100)[0]
-    return apart.loglik - together.loglik
+    beta = np.append(proportions @ two.beta, two.beta[0] - two.beta[1])[None]
+    one = replace(two, logits=np.zeros(1), beta=beta, root=root)
+    problem = replace(problem, family=_continuum(family))
+    together = maximise(problem, one, ROUGH_TOLERANCE, 100)[0]
+    return (apart.loglik - together.loglik) / (2 * max(apart.sizes.min(), 1))
+
+
+def _continuum(family: Family) -> Family:
+    """The family with one more random effect, on a curve whose coefficients follow the mean's."""
+    size = family.mean.shape[1]
+    moving = np.pad(family.moving, [(0, 0), (0, 1), (0, size)])
+    moving[:, -1, size:] = family.mean
+    return replace(
+        family,
+        mean=np.pad(family.mean, [(0, 0), (0, size)]),
+        fixed=np.pad(family.fixed, [(0, 0), (0, 1)]),
+        moving=moving,
+        # Only the product of the curve and its effect matters; a light cost on each fixes both.
+        penalty=block_diag(family.penalty, family.penalty + np.eye(size) / 10),
+        restraint=np.append(family.restraint, 1),
+    )
 
 
 def by_distinct_classes(
@@ -64,7 +89,7 @@ def by_distinct_classes(
         if k == 1 or fit is None:
             return k, pd.Series(examined, dtype=float)
         examined[k] = distinctness(fit, data)
-        if examined[k] > 0:
+        if examined[k] > DISTINCT:
             return k, pd.Series(examined, dtype=float)
     return min(partitions), pd.Series(examined, dtype=float)
 

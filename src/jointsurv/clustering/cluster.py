@@ -75,7 +75,8 @@ def cluster(
     random_degree : int
         Growth mixture: 1 for a random intercept and slope, 0 for an intercept alone, and so on.
     starts : int
-        8 for mixtures and 10 for k-means. Mixtures compare them on at most 1,000 subjects.
+        8 for the spline mixture, 18 for the other mixtures and 10 for k-means. Mixtures compare
+        them on at most 1,000 subjects. Raise it if the answer changes with `seed`.
     impute : {"copy_mean", "last_value"}
         "kml": after drop-out, move with the mean of those still seen, or stay level.
     linkage : {"ward", "complete", "average", "single"}

@@ -18,6 +18,9 @@ from jointsurv.numerics.splines import SplineBasis, quantile_knots
 KNOTS = 6
 ROUGHNESS = 1e-3  # weight of ∫μ″², with time on [0, 1] and the marker standardised
 RIDGE = 1e-8  # gives a class seen at too few times a unique mean
+# Standard deviations of amplitude, timing and speed that cost half a unit of log-likelihood.
+# Without a cost, an ever flatter mean times an ever larger variance would have no optimum.
+SHAPE_SD = np.array([0.25, 0.05, 0.15])
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,8 @@ class Family:
         The random effects multiply the columns of `fixed` + `moving` β.
     penalty : ndarray
         Half of β′ `penalty` β is taken from the log-likelihood.
+    restraint : ndarray
+        So is half of each random effect's variance times this.
     shared : bool
         Whether all classes have one covariance of the random effects.
     """
@@ -45,6 +50,7 @@ class Family:
     fixed: Array
     moving: Array
     penalty: Array
+    restraint: Array
     shared: bool = True
 
     def gram(self, data: Trajectories) -> Array:
@@ -70,7 +76,14 @@ def polynomial_family(degree: int, effects: int, shared: bool = True) -> Family:
     still = np.zeros((degree + 1, effects, degree + 1))
     basis = partial(_legendre, degree)
     return Family(
-        "polynomial", basis, identity, identity[:, :effects], still, RIDGE * identity, shared
+        "polynomial",
+        basis,
+        identity,
+        identity[:, :effects],
+        still,
+        RIDGE * identity,
+        np.zeros(effects),
+        shared,
     )
 
 
@@ -94,4 +107,6 @@ def spline_family(time: Array, *, shape: bool, shared: bool = True) -> Family:
         moving[:, 2:] = np.stack([mean, expand @ slopes, expand @ (grid[:, None] * slopes)], axis=1)
     bends = np.diff(slopes, axis=0) / np.sqrt(np.diff(grid))[:, None]
     penalty = ROUGHNESS * bends.T @ bends + RIDGE * np.eye(mean.shape[1])
-    return Family("shape" if shape else "plain", basis, mean, fixed, moving, penalty, shared)
+    restraint = np.array([0, 0, *SHAPE_SD**-2])[: fixed.shape[1]]
+    name = "shape" if shape else "plain"
+    return Family(name, basis, mean, fixed, moving, penalty, restraint, shared)

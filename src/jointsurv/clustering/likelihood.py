@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from jointsurv.clustering.families import Family
 from jointsurv.clustering.trajectories import Trajectories
@@ -111,7 +112,8 @@ class Evaluation:
         for start in range(0, len(problem.counts), BLOCK):
             self._add(slice(start, start + BLOCK), memberships, with_normal)
         self.loglik = float(problem.weights @ self.subject_loglik)
-        self.objective = self.loglik - float(blur + (at.beta @ family.penalty * at.beta).sum()) / 2
+        penalty = (at.beta @ family.penalty * at.beta).sum() + (family.restraint @ at.root**2).sum()
+        self.objective = self.loglik - float(blur + penalty) / 2
 
     def _add(self, block: slice, memberships: Array | None, with_normal: bool) -> None:
         entries, (k, rows, width) = self.problem.entries[:, block], self.maps.shape
@@ -177,7 +179,7 @@ class Evaluation:
             logits=self.sizes - self.sizes.sum() * at.proportions,
             beta=of_beta + of_design @ family.moving.reshape(-1, at.beta.shape[1]),
             gamma=of_gamma,
-            root=self._pooled(self.design.mT @ of_product),
+            root=self._pooled(self.design.mT @ of_product) - family.restraint[:, None] * at.root,
             log_sigma=np.array(self.rss - self._visits - through_maps),
         )
 
@@ -221,8 +223,6 @@ class Evaluation:
 
     def scaling(self) -> Array:
         """Steps of about one standard error in independent directions, a column each."""
-        from scipy.linalg import block_diag
-
         timed, sizes = len(self.problem.family.mean), self._pooled(self.sizes) + 1
         normal = self.normal[:, :timed, :timed] / self.variance
         precision = self._pooled(self.design.mT @ normal @ self.design)
@@ -230,7 +230,7 @@ class Evaluation:
         # The additions stand in for the curvature that is left where a variance is near zero.
         identity = np.eye(revealed.shape[1])
         revealed += identity / np.sqrt(sizes)[:, None, None]
-        precision += identity / 100
+        precision += np.diag(self.problem.family.restraint + 0.01)
         return block_diag(
             np.diag((self.sizes + 1) ** -0.5),
             _power(self._mean_information(), -0.5),

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import entr
 
 from jointsurv.clustering import methods
+from jointsurv.clustering.choice import DISTINCT
 from jointsurv.clustering.families import spline_family
 from jointsurv.clustering.lloyd import CurveFitter
 from jointsurv.clustering.partition import Partition
@@ -281,7 +282,7 @@ class Clustering(Summarised):
                 f"The fit did not converge, and was passed over, for k = {listing(failed)}."
             )
         if "distinctness" in criteria and len(
-            same := criteria.index[criteria["distinctness"] <= 0]
+            same := criteria.index[criteria["distinctness"] <= DISTINCT]
         ):
             notes.append(f"Two classes differ only in degree for k = {listing(same)}.")
         if len(criteria) > 1 and self.k == criteria.index[-1]:
