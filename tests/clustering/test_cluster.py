@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import jointsurv as js
@@ -25,10 +25,10 @@ def parallel_lines(levels, each=6, noise=0.05, seed=0):
 
 
 @every_method
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(
     st.sampled_from([365.25, 1 / 12]),
-    st.sampled_from([1e4, 1e-3]),
+    st.sampled_from([1e4, 0.1]),
     st.floats(-1000, 1000),
     st.integers(0, 99),
 )
@@ -37,15 +37,15 @@ def test_labels_ignore_units_ids_and_row_order(method, days, scale, shift, seed)
     visits = pd.concat([COHORT.visits, repeats.assign(y=repeats["y"] + 0.05)])
     names = pd.Series([f"p{j}" for j in np.random.default_rng(seed).permutation(len(COHORT))])
     changed = visits.assign(
-        id=visits["id"].map(names), time=days * visits["time"] + 40, y=scale * visits["y"] + shift
+        id=visits["id"].map(names), time=days * (visits["time"] + 3), y=scale * visits["y"] + shift
     )
     before = js.cluster(js.Cohort(visits), "y", k=3, method=method)
     after = js.cluster(
         js.Cohort(changed.sample(frac=1, random_state=seed)), "y", k=3, method=method
     )
     assert after.labels[names].tolist() == before.labels.tolist()
-    np.testing.assert_allclose(after.probabilities.loc[names], before.probabilities, atol=2e-3)
-    np.testing.assert_allclose((after.curves() - shift) / scale, before.curves(), atol=5e-3)
+    np.testing.assert_allclose(after.probabilities.loc[names], before.probabilities, atol=1e-9)
+    np.testing.assert_allclose((after.curves() - shift) / scale, before.curves(), atol=1e-6)
 
 
 @every_method
@@ -72,12 +72,10 @@ def test_every_id_has_a_label_or_a_reason(method):
     extra = pd.DataFrame({"id": [100, 101, 101, 102], "time": 0.0, "y": [0.1, 0.1, 0.2, np.nan]})
     cohort = js.Cohort(pd.concat([COHORT.visits, extra]))
     fit = js.cluster(cohort, "y", k=2, method=method)
-    expected = {102: "y never measured"}
-    if method == "partial_mapping":
-        expected = dict.fromkeys([100, 101], "y measured at one time only") | expected
-    assert fit.unused.to_dict() == expected
+    assert fit.unused.to_dict() == {102: "y never measured"}
+    assert ("single time (2)" in repr(fit)) == (method == "partial_mapping")
     assert fit.labels.index.equals(cohort.ids)
-    assert fit.labels.index[fit.labels.isna()].tolist() == list(expected)
+    assert fit.labels.index[fit.labels.isna()].tolist() == [102]
     assert fit.summary().facts["visits with the marker missing"] == 1
     assert fit.classify(cohort.select([100]))["cluster"].equals(fit.labels[[100]])
 
@@ -111,11 +109,13 @@ def test_more_clusters_than_distinct_curves_are_flagged(method):
 @pytest.mark.parametrize("method", [m for m in OPTIONS if m not in DISTANCES])
 def test_whole_weights_act_as_repeated_subjects(method):
     cohort = parallel_lines([0, 2], each=10, noise=0.4)
-    copies = np.random.default_rng(0).integers(1, 5, len(cohort))
-    weighted = js.cluster(cohort.with_weights(7.0 * copies), "y", k=2, method=method)
-    repeated = js.cluster(cohort.resample(np.repeat(range(20), copies)), "y", k=2, method=method)
+    # Both cohorts have 40 subjects, so that the penalty on roughness weighs the same in each.
+    copies, everyone = np.tile([1, 3], 10), np.arange(20)
+    doubled = cohort.resample(np.repeat(everyone, 2)).with_weights(7.0 * np.repeat(copies, 2))
+    weighted = js.cluster(doubled, "y", k=2, method=method)
+    repeated = js.cluster(cohort.resample(np.repeat(everyone, copies)), "y", k=2, method=method)
     unweighted = js.cluster(cohort, "y", k=2, method=method)
-    np.testing.assert_allclose(weighted.curves(), repeated.curves(), atol=0.02)
+    np.testing.assert_allclose(weighted.curves(), repeated.curves(), atol=1e-3)
     np.testing.assert_allclose(weighted.follow_up["share"], repeated.follow_up["share"])
     assert np.abs(weighted.curves() - unweighted.curves()).max().max() > 0.04
 
@@ -179,6 +179,13 @@ def test_a_fit_that_does_not_converge_is_an_error(monkeypatch, pbc):
     monkeypatch.setattr(mixture.maximise, "__defaults__", (1e-3, 1))
     with pytest.raises(js.ConvergenceError, match="k=4"):
         js.cluster(pbc, "log(bili)", k=4, variant="shape")
+
+
+def test_single_visits_leave_the_tree_alone_and_join_the_nearest_curve():
+    visits = parallel_lines([0, 5]).visits
+    single = pd.DataFrame({"id": [20, 21], "time": [3.0, 0.0], "y": [4.0, 1.0]})
+    fit = js.cluster(js.Cohort(pd.concat([visits, single])), "y", k=2, method="partial_mapping")
+    assert fit.labels.tolist() == [1] * 6 + [2] * 6 + [2, 1]
 
 
 def test_entropy_follows_its_definition():

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from references import reference
 from scipy.stats import multivariate_normal
 
 import jointsurv as js
@@ -14,6 +13,7 @@ from jointsurv.clustering import likelihood
 from jointsurv.clustering.families import polynomial_family, spline_family
 from jointsurv.clustering.likelihood import Evaluation, Parameters, Problem
 from jointsurv.clustering.trajectories import Reader
+from references import reference
 
 
 def two_lines(n, seed, slope_sd=(0.1, 0.1), share=0.3):

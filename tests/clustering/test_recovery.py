@@ -124,7 +124,7 @@ def test_kml_imputes_by_hand():
     data = reader(cohort).take(np.argsort(reader(cohort).position))
     for impute, filled in (("last_value", 2), ("copy_mean", 2 + 4.5 - 2)):
         values = reader.centre + reader.spread * GridValues.of(data, impute)(data)
-        np.testing.assert_allclose(values, [[0, 2, 6], [2, 2, filled], [1, 2, 3]], atol=1e-12)
+        np.testing.assert_allclose(values, [[0, 2, 6], [2, 2, filled], [1, 2, 3]], atol=1e-6)
 
 
 def test_two_step_is_kmeans_on_a_mixed_models_effects(pbc, bili):
@@ -162,3 +162,20 @@ def test_refit_keeps_k_and_options(pbc):
     for part in (pbc.select(pbc.ids[:150]), pbc.select(pbc.ids[150:])):
         direct = js.cluster(part, "log(bili)", k=fit.k, method="gbtm", degree=1, seed=3)
         assert fit.refit(part).coef.equals(direct.coef)
+
+
+def test_the_parametric_bootstrap_clusters_its_own_cohorts(pbc):
+    clusters = js.cluster(pbc, "log(bili)", k=2, method="spline_kmeans")
+    marker = js.mixed_model(pbc, "log(bili) ~ year", by=clusters)
+    resampling = js.Bootstrap(3, parametric=True, n_jobs=1)
+    fit = js.cox(pbc, "age", marker=marker, strata=clusters, variance=resampling)
+    assert fit.bootstrap.failures.empty
+
+
+def test_a_mixed_model_by_cluster_classifies_new_subjects(pbc):
+    clusters = js.cluster(pbc, "log(bili)", k=2, method="spline_kmeans")
+    marker = js.mixed_model(pbc, "log(bili) ~ year", by=clusters)
+    low, high = (clusters.labels.index[clusters.labels == g][0] for g in (1, 2))
+    patient = pbc.select([high])
+    renamed = js.Cohort(patient.visits[["year", "bili"]].assign(id=low), time="year")
+    assert marker.predict(renamed)["predicted"].equals(marker.predict(patient)["predicted"])

@@ -83,7 +83,7 @@ def by_distinct_classes(
     partitions: Mapping[int, Partition], data: Trajectories
 ) -> tuple[int, pd.Series]:
     """The k with the lowest BIC whose classes are all distinct, and each k's that was examined."""
-    examined = {}
+    examined: dict[int, float] = {}
     for k in sorted(partitions, key=lambda k: partitions[k].criteria["bic"]):
         fit = partitions[k].mixture
         if k == 1 or fit is None:

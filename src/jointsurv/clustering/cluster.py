@@ -101,8 +101,8 @@ def cluster(
     check_option("criterion", criterion, criteria)
     methods.check_count("seed", seed, 0)
     reader = Reader.of(cohort, marker, options.get("covariates", ""))
-    data = methods.usable(method, reader(cohort))
-    candidates = _candidates(k, len(data), method)
+    data = reader(cohort)
+    candidates = _candidates(k, len(data))
 
     prepare = partial(methods.prepare, method, options, reader, seed)
     clusterer = prepare(data)
@@ -114,16 +114,16 @@ def cluster(
     return kind.of(cohort, call, reader, data, partitions[chosen], table)
 
 
-def _candidates(k: Any, subjects: int, method: str) -> list[int]:
+def _candidates(k: Any, subjects: int) -> list[int]:
     if subjects < 2:
-        raise DataError(f"method={method!r} can place only one subject, which is no clustering.")
+        raise DataError("Only one subject has the marker, and a clustering needs two.")
     if k is None:
         return list(range(1, min(DEFAULT_MOST_CLUSTERS, subjects // 2) + 1))
     wanted = set()
     for count in k if isinstance(k, Iterable) and not isinstance(k, str) else [k]:
         methods.check_count("k", count, 1)
         if count > subjects:
-            raise OptionError(f"k={count} is above the {subjects:,} subjects who can be clustered.")
+            raise OptionError(f"k={count} is above the {subjects:,} subjects who have the marker.")
         methods.check_count("k", count, 1, MOST_CLUSTERS)
         wanted.add(int(count))
     if not wanted:
@@ -173,10 +173,10 @@ def trajectory_distances(
 
     A trajectory is the polygon through a subject's visits, with time and marker each divided by
     its standard deviation. Measurements at one time are averaged. Partial mapping (Chu, 2024,
-    Algorithm 2) lays the shorter polygon, of length :math:`S`, along the first
-    :math:`\lambda S` of the longer, and takes the least mean gap between matched points:
+    Algorithm 2) lays the shorter polygon, of length :math:`L`, along the first
+    :math:`\kappa L` of the longer, and takes the least mean gap between matched points:
 
-    .. math:: \min_\lambda \sum_j \frac{d_j(\lambda) + d_{j+1}(\lambda)}{2}\,\frac{\delta S_j}{S}.
+    .. math:: \min_\kappa \sum_j \frac{d_j(\kappa) + d_{j+1}(\kappa)}{2}\,\frac{s_{j+1} - s_j}{L}.
 
     Parameters
     ----------
@@ -187,9 +187,9 @@ def trajectory_distances(
         The last two match whole polygons vertex to vertex, and take the least sum of gaps and
         the least greatest gap.
     stretches : int, optional
-        The steps in which λ goes from one to the ratio of the lengths: 20, or 10 if `printed`.
+        The steps in which κ goes from one to the ratio of the lengths: 20, or 10 if `printed`.
     printed : bool
-        Follow the algorithm as printed: the data's own units, and no λ = 1.
+        Follow the algorithm as printed: the data's own units, and no κ = 1.
 
     Returns
     -------
@@ -207,10 +207,11 @@ def trajectory_distances(
         {name: value for name, value in given.items() if value is not None and value is not False},
     )
     reader = Reader.of(cohort, marker)
-    data = methods.usable(method, reader(cohort))
+    data, distance = reader(cohort), methods.distance_of(method, options, reader)
     require_small(method, data)
-    data = data.take(np.argsort(data.position))
-    distance, ids = methods.distance_of(method, options, reader), cohort.ids[data.position]
+    in_order = np.argsort(data.position)
+    data = data.take(in_order[distance.defined_for(data)[in_order]])
+    ids = cohort.ids[data.position]
     matrix = pd.DataFrame(squareform(distance(distance.polygons(data))), ids, ids, copy=False)
     return (
         matrix if len(ids) == len(cohort) else matrix.reindex(index=cohort.ids, columns=cohort.ids)

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from jointsurv.clustering.lloyd import indicators
+from jointsurv.clustering.families import Family, spline_family
+from jointsurv.clustering.lloyd import CurveFitter, indicators
 from jointsurv.clustering.partition import Partition, log_squares
 from jointsurv.clustering.trajectories import Trajectories
 from jointsurv.errors import DataError
@@ -44,6 +46,10 @@ class Distance:
     units: tuple[float, float]
     stretches: Array
 
+    def defined_for(self, data: Trajectories) -> Array:
+        """Who has this distance to others: a single point has no length to map."""
+        return (data.last_time > data.time[data.first]) | (self.name != "partial_mapping")
+
     def polygons(self, data: Trajectories) -> list[Array]:
         """Each subject's vertices, as rows of time, marker and arc length so far."""
         data = data.with_distinct_times()
@@ -69,7 +75,7 @@ class Distance:
 
         edges = np.cumsum([0, *map(len, polygons)])
         out, places = np.empty(lengths.sum()), np.cumsum(lengths) - lengths
-        kernel = partial(kernels.partial_mapping, stretches=self.stretches)
+        kernel: Any = partial(kernels.partial_mapping, stretches=self.stretches)
         kernel = kernels.frechet if self.name == "frechet" else kernel
         points, workers = np.concatenate(polygons), joblib.cpu_count() if large else 1
         # Rows get shorter down the matrix, so they are dealt out in turn.
@@ -101,25 +107,40 @@ def _dtw(polygons: list[Array], new: int, parallel: bool) -> Array:
 
 
 class Hierarchy:
-    """Agglomerative clustering, cut into k."""
+    """Agglomerative clustering, cut into k.
+
+    A subject who has no distance to the others joins the cluster whose mean curve is nearest.
+    """
 
     def __init__(self, data: Trajectories, distance: Distance, linkage: str) -> None:
         from scipy.cluster import hierarchy
 
-        self.distance, self.polygons = distance, distance.polygons(data)
-        # Equal distances are common on a shared schedule; rounding keeps them equal in any units.
+        self.distance, self.in_tree = distance, distance.defined_for(data)
+        if self.in_tree.sum() < 2:
+            raise DataError("Partial mapping needs two subjects who were each measured twice.")
+        self.polygons = distance.polygons(data.take(np.flatnonzero(self.in_tree)))
         self.pairs = distance(self.polygons)
-        self.pairs.round(10, out=self.pairs)
         self.tree = hierarchy.linkage(self.pairs, linkage)
+        self.fitter = CurveFitter.of(spline_family(data.time, shape=False), data)
 
     def __call__(self, k: int) -> Partition:
         from scipy.cluster.hierarchy import fcluster
 
-        labels = fcluster(self.tree, k, "maxclust") - 1
-        assign = partial(_nearest_subject, self.distance, self.polygons, labels, k)
-        merges = len(labels) - k
+        cut = fcluster(self.tree, k, "maxclust") - 1
+        labels = np.full(len(self.in_tree), -1)
+        labels[self.in_tree] = cut
+        beta = self.fitter.fit(indicators(labels, cut.max() + 1))
+        labels = np.where(self.in_tree, labels, self.fitter.squares(beta).argmin(axis=0))
+        assign = _Nearest(self.distance, self.polygons, cut, self.fitter.family, beta, k)
+        merges = len(cut) - 1 - cut.max()
         record = Convergence(True, merges, merges, 0.0, "the tree was cut")
-        return Partition(indicators(labels, k), assign, self._dispersion(labels), record)
+        outside = int((~self.in_tree).sum())
+        note = (
+            f"Subjects measured at a single time ({outside:,}) have no curve to map. They took no "
+            "part in the tree, and joined the cluster whose mean curve is nearest."
+        )
+        notes = (note,) if outside else ()
+        return Partition(indicators(labels, k), assign, self._dispersion(cut), record, notes=notes)
 
     def _dispersion(self, labels: Array) -> float:
         """Σ d²/n over the pairs in each cluster: the sum of squares, if d is Euclidean."""
@@ -131,11 +152,22 @@ class Hierarchy:
         return log_squares(total)
 
 
-def _nearest_subject(
-    distance: Distance, known: list[Array], labels: Array, k: int, data: Trajectories
-) -> Array:
-    polygons, nearest = distance.polygons(data), []
-    for start in range(0, len(polygons), NEW_AT_A_TIME):
-        new = polygons[start : start + NEW_AT_A_TIME]
-        nearest.append(distance(new + known, len(new)).reshape(len(new), -1).argmin(axis=1))
-    return indicators(labels[np.concatenate(nearest)], k)
+@dataclass(frozen=True, eq=False)
+class _Nearest:
+    """Gives a new subject the label of the nearest in the tree, or else of the nearest curve."""
+
+    distance: Distance
+    known: list[Array]
+    labels: Array
+    family: Family
+    beta: Array
+    k: int
+
+    def __call__(self, data: Trajectories) -> Array:
+        labels = CurveFitter.of(self.family, data).squares(self.beta).argmin(axis=0)
+        comparable = np.flatnonzero(self.distance.defined_for(data))
+        for start in range(0, len(comparable), NEW_AT_A_TIME):
+            new = comparable[start : start + NEW_AT_A_TIME]
+            distances = self.distance(self.distance.polygons(data.take(new)) + self.known, len(new))
+            labels[new] = self.labels[distances.reshape(len(new), -1).argmin(axis=1)]
+        return indicators(labels, self.k)

@@ -92,11 +92,14 @@ def spline_family(time: Array, *, shape: bool, shared: bool = True) -> Family:
 
     With `shape`, random effects on μ, μ′ and tμ′ also vary a curve's amplitude, timing and speed.
     """
-    knots = quantile_knots(np.unique(time), KNOTS)
-    splines = SplineBasis(knots)
+    # A mean has no more coefficients than there are distinct times to fix them.
+    distinct = np.unique(time)
+    count, degree = int(np.clip(len(distinct) - 2, 2, KNOTS)), min(3, len(distinct) - 1)
+    knots = quantile_knots(distinct, count)
+    splines = SplineBasis(knots, degree)
     # μ′ and tμ′ have one continuous derivative fewer than μ, which doubling the knots allows.
-    basis = SplineBasis(np.repeat(knots, 2)[1:-1]) if shape else splines
-    grid = np.interp(np.linspace(0, KNOTS - 1, 8 * KNOTS), np.arange(KNOTS), knots)
+    basis = SplineBasis(np.repeat(knots, 2)[1:-1], degree) if shape else splines
+    grid = np.interp(np.linspace(0, count - 1, 8 * KNOTS), np.arange(count), knots)
     expand = np.linalg.pinv(basis(grid))
     values, slopes = splines(grid), splines(grid, derivative=1)
     line = expand @ _legendre(1, grid)

@@ -55,9 +55,9 @@ def partial_mapping(
             other = points[edges[j] : edges[j + 1]]
             # Of two polygons with one length neither is the shorter, so both ways are tried.
             distance = np.inf
-            if own[-1, 2] <= other[-1, 2] * (1 + 1e-9):
+            if own[-1, 2] <= other[-1, 2] * (1 + 1e-6):
                 distance = _mismatch(own, other, stretches)
-            if other[-1, 2] <= own[-1, 2] * (1 + 1e-9):
+            if other[-1, 2] <= own[-1, 2] * (1 + 1e-6):
                 distance = min(distance, _mismatch(other, own, stretches))
             out[places[i] + j - columns[i]] = distance
 

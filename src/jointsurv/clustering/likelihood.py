@@ -16,7 +16,7 @@ from jointsurv.longitudinal.likelihood import shrinkage
 from jointsurv.numerics import Array
 
 BLOCK = 500  # subjects at a time, which keeps the work in cache and the memory flat
-LEAST_VARIANCE = 1e-8  # added to each squared error, so that data without noise have an optimum
+LEAST_VARIANCE = 1e-6  # added to each squared error, so that data without noise have an optimum
 
 
 @dataclass(frozen=True, eq=False)

@@ -38,6 +38,7 @@ class CurveFitter:
 
     def lloyd(self, labels: Array, k: int, most: int = 300) -> tuple[Array, Array, float, int]:
         """Alternate fitting and assigning: the labels, curves, sum of squares and iterations."""
+        lowest = np.inf
         for iteration in range(1, most + 1):  # noqa: B007
             beta = self.fit(indicators(labels, k))
             squares = self.squares(beta)
@@ -45,8 +46,11 @@ class CurveFitter:
             for empty in np.flatnonzero(np.bincount(labels, minlength=k) == 0):
                 spare = np.bincount(labels, minlength=k)[labels] > 1
                 labels[np.argmax(np.where(spare, own, -np.inf))] = empty
-            if (labels == previous).all():
+            # Identical subjects can trade places for ever, so stop too when the cost is steady.
+            cost = self.weights @ own + (beta @ self.family.penalty * beta).sum()
+            if (labels == previous).all() or cost >= lowest:
                 break
+            lowest = cost
         return labels, beta, float(self.weights @ own), iteration
 
 

@@ -66,13 +66,6 @@ def settle_options(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def usable(method: str, data: Trajectories) -> Trajectories:
-    """The subjects whom the method can place. A single point has no length to map."""
-    if method != "partial_mapping":
-        return data
-    return data.take(np.flatnonzero(data.last_time > data.time[data.first]))
-
-
 def distance_of(method: str, options: Mapping[str, Any], reader: Reader) -> Distance:
     """The distance that a method and its options name."""
     printed, steps = options.get("printed", False), options.get("stretches")

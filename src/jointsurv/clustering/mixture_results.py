@@ -48,7 +48,7 @@ class MixtureClustering(Clustering, Estimates):
         names, to_units = _coefficients(fit, reader, order, str(cohort.roles.time))
         estimates = to_units @ fit.at.flat()
         estimates[names.get_level_values("term") == "Intercept"] += reader.centre
-        covariance = to_units @ _covariance(fit) @ to_units.T if len(names) else np.empty((0, 0))
+        covariance = _covariance(fit, to_units) if len(names) else np.empty((0, 0))
         jacobian = float(data.weights @ data.counts * np.log(reader.spread))
         criteria = criteria.assign(
             loglik=criteria["loglik"] - jacobian,
@@ -141,8 +141,8 @@ def _coefficients(
     return pd.MultiIndex.from_tuples(names, names=["cluster", "term"]), np.vstack([*rows, effects])
 
 
-def _covariance(fit: Evaluation) -> Array:
-    """The covariance of the flat parameters, from differences of the exact gradient."""
+def _covariance(fit: Evaluation, to_units: Array) -> Array:
+    """The covariance of the reported coefficients, from differences of the exact gradient."""
     problem, at = fit.problem, fit.at
     scaling = Evaluation(problem, at, with_normal=True).scaling()
     information, scores = [], []
@@ -154,11 +154,6 @@ def _covariance(fit: Evaluation) -> Array:
     inverse = np.linalg.pinv(np.array(information), 1e-5, hermitian=True)
     if np.ptp(problem.weights) > 0:
         inverse = influence_covariance(np.transpose(scores) @ inverse, problem.weights)
-    covariance = scaling @ inverse @ scaling.T
-    # A class that the data do not support leaves directions in which the fit is no maximum.
-    unknown = np.diag(inverse) < -1e-6
-    return (
-        np.full_like(covariance, np.nan)
-        if unknown[len(at.logits) :][: at.beta.size].any()
-        else covariance
-    )
+    covariance = to_units @ scaling @ inverse @ (to_units @ scaling).T
+    # A class that the data do not support can leave a direction in which the fit is no maximum.
+    return np.where(np.diag(covariance) < 0, np.nan, covariance)

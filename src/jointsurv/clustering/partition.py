@@ -28,6 +28,8 @@ class Partition:
     criteria : dict
         Numbers for the table that compares values of k.
     mixture : Evaluation, optional
+    notes : tuple of str
+        For the summary.
     """
 
     memberships: Array
@@ -36,6 +38,7 @@ class Partition:
     convergence: Convergence
     criteria: dict[str, float] = field(default_factory=dict)
     mixture: Evaluation | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def counts(self) -> Array:

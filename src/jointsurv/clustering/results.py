@@ -11,12 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from jointsurv.clustering import methods
 from jointsurv.clustering.choice import DISTINCT
 from jointsurv.clustering.families import spline_family
 from jointsurv.clustering.lloyd import CurveFitter
 from jointsurv.clustering.partition import Partition
-from jointsurv.clustering.trajectories import Reader, Trajectories
+from jointsurv.clustering.trajectories import RESOLUTION, Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.errors import OptionError, listing
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
@@ -81,6 +80,11 @@ class Clustering(Summarised):
         )
 
     @property
+    def name(self) -> str:
+        """The marker, as the call wrote it."""
+        return self.reader.marker.text
+
+    @property
     def k(self) -> int:
         """The number of clusters."""
         return len(self.order)
@@ -107,9 +111,8 @@ class Clustering(Summarised):
     @property
     def unused(self) -> pd.Series:
         """The reason why a subject has no label, by id."""
-        reasons = np.full(len(self.cohort), f"{self.call.marker} never measured", dtype=object)
-        reasons[self.reader(self.cohort).position] = f"{self.call.marker} measured at one time only"
-        return pd.Series(reasons, self.cohort.ids, name="reason")[self.labels.isna()]
+        absent = self.cohort.ids.delete(self.data.position)
+        return pd.Series(f"{self.name} never measured", absent, name="reason")
 
     @property
     def entropy(self) -> float:
@@ -163,7 +166,9 @@ class Clustering(Summarised):
         values = reader.centre + reader.spread * self.means(scaled)[:, self.order]
         for g in range(self.k) if times is None else ():
             seen = data.time[self._codes[data.subject] == g]
-            outside = (scaled < seen.min(initial=2) - 1e-9) | (scaled > seen.max(initial=-1) + 1e-9)
+            outside = (scaled < seen.min(initial=2) - RESOLUTION) | (
+                scaled > seen.max(initial=-1) + RESOLUTION
+            )
             values[outside, g] = np.nan
         return pd.DataFrame(values, pd.Index(at, name=self.cohort.roles.time), self._clusters)
 
@@ -196,12 +201,11 @@ class Clustering(Summarised):
         -------
         DataFrame
             By id, the `cluster` and a column of probabilities for each. The row is missing for a
-            subject whom the method cannot place, as in `unused`.
+            subject who was never measured.
         """
         require_cohort(cohort)
-        data = methods.usable(self.call.method, self.reader(cohort))
-        memberships = self.partition.assign(data) if len(data) else np.empty((self.k, 0))
-        table = self._by_id(cohort, data, memberships)
+        data = self.reader(cohort)
+        table = self._by_id(cohort, data, self.partition.assign(data))
         return pd.concat([_most_probable(table), table], axis=1)
 
     def refit(self, cohort: Cohort) -> "Clustering":
@@ -211,10 +215,13 @@ class Clustering(Summarised):
         """
         from jointsurv.clustering.cluster import cluster
 
+        require_cohort(cohort)
         last, call = _LAST_REFIT.get(self), self.call
         if last is None or last.cohort is not cohort:
+            # A parametric bootstrap's cohort holds the marker itself, in a column named after it.
+            marker = f"`{self.name}`" if self.name in cohort.visits else call.marker
             last = _LAST_REFIT[self] = cluster(
-                cohort, call.marker, k=self.k, method=call.method, seed=call.seed, **call.options
+                cohort, marker, k=self.k, method=call.method, seed=call.seed, **call.options
             )
         return last
 
@@ -260,19 +267,23 @@ class Clustering(Summarised):
     def summary(self) -> Summary:
         """The clusters' sizes and follow-up, the evidence on k, and anything amiss."""
         facts: dict[str, Any] = {"subjects": len(self.data), "visits": len(self.data.time)}
-        if missing := len(self.cohort.visits) - self.reader(self.cohort).counts.sum():
+        if missing := len(self.cohort.visits) - len(self.data.time):
             facts["visits with the marker missing"] = missing
-        for reason, count in self.unused.value_counts().items():
-            facts[f"no label, {reason}"] = count
+        if len(self.unused):
+            facts["subjects never measured"] = len(self.unused)
         tables = {"": self.follow_up}
         if len(self.criteria) > 1:
             shown = self.criteria.drop(columns="converged")
             tables[f"Choice of k, by the criterion {self.call.criterion!r}"] = shown
-        title = f"Clusters of {self.call.marker} ({self.call.method}): k = {self.k}"
+        title = f"Clusters of {self.name} ({self.call.method}): k = {self.k}"
         return Summary(title, facts, tables, self._notes())
 
     def _notes(self) -> tuple[str, ...]:
-        notes, criteria, counts = [], self.criteria, self.partition.counts[self.order]
+        notes, criteria, counts = (
+            list(self.partition.notes),
+            self.criteria,
+            self.partition.counts[self.order],
+        )
         if faults := [name for name in self.convergence.boundary if "cluster" in name]:
             notes.append(f"The data do not support {self.k} clusters: {'; '.join(faults)}.")
         if len(few := self._clusters[(counts > 0) & (counts < FEW)]):

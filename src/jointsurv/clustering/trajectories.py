@@ -19,6 +19,13 @@ from jointsurv.errors import CollinearityError, DataError, FormulaError, listing
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import first_dependent
 
+RESOLUTION = 2.0**-26
+
+
+def _snap(standardised: Array) -> Array:
+    """Shed the last bits, which depend on the units and could tip a search to another optimum."""
+    return np.round(standardised / RESOLUTION) * RESOLUTION
+
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
@@ -119,7 +126,7 @@ class Reader:
             design,
             start=time.min(),
             span=span,
-            time_sd=spread[0] / span,
+            time_sd=float(_snap(spread[0] / span)),
             centre=centre[1],
             spread=spread[1],
             covariate_centre=centre[2:],
@@ -136,11 +143,11 @@ class Reader:
             position,
             counts,
             cohort.weights[position],
-            (time[rows] - self.start) / self.span,
-            (value[rows] - self.centre) / self.spread,
-            (covariates[rows] - self.covariate_centre) / self.covariate_spread,
+            _snap((time[rows] - self.start) / self.span),
+            _snap((value[rows] - self.centre) / self.spread),
+            _snap((covariates[rows] - self.covariate_centre) / self.covariate_spread),
         )
         # Random starts pick subjects by place, so the order must owe nothing to ids or to units.
         keys = (data.value**2, data.value * data.time, data.value, data.time)
-        sums = [np.add.reduceat(key, data.first).round(7) for key in keys]
+        sums = [np.add.reduceat(key, data.first) for key in keys]
         return data.take(np.lexsort([data.weights, *sums, counts]))

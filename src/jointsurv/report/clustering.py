@@ -31,7 +31,7 @@ def trajectories_by_label(
 @styled
 def trajectories_by_cluster(fit: Clustering, *, ax: Any = None, most: int = 100) -> Any:
     """A panel for each cluster with its members and its mean curve, or all of them on `ax`."""
-    time, marker = literal(fit.cohort.roles.time), literal(fit.call.marker)
+    time, marker = literal(fit.cohort.roles.time), literal(fit.name)
     axes = np.array([ax] * fit.k)
     if ax is None:
         rows = -(-fit.k // PANELS_IN_A_ROW)
