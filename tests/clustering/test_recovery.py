@@ -179,3 +179,20 @@ def test_a_mixed_model_by_cluster_classifies_new_subjects(pbc):
     patient = pbc.select([high])
     renamed = js.Cohort(patient.visits[["year", "bili"]].assign(id=low), time="year")
     assert marker.predict(renamed)["predicted"].equals(marker.predict(patient)["predicted"])
+
+
+@pytest.mark.parametrize(("column", "value", "k"), [("time", 40, 3), ("y", 5, 4)])
+def test_one_wild_visit_leaves_the_other_subjects_clusters(column, value, k):
+    cohort = TrajectoryCase(3).sample(0)
+    visits = cohort.visits.copy()
+    visits.loc[5, column] = value
+    fit = js.cluster(js.Cohort(visits), "y", k=k)
+    assert agreement(fit.labels, cohort.subjects["group"])["error"] < 0.12
+    assert ("may be outliers" in repr(fit)) == (column == "y")
+
+
+def test_starts_on_a_subsample_survive_a_cohort_of_single_visits():
+    y = np.random.default_rng(0).normal(8 * (np.arange(5001) % 2))
+    visits = pd.DataFrame({"id": [*range(5000), 0], "time": [0] * 5000 + [1], "y": y})
+    fit = js.cluster(js.Cohort(visits), "y", k=2, method="gbtm", degree=1)
+    assert fit.proportions.tolist() == pytest.approx([0.5, 0.5], abs=1e-3)

@@ -16,7 +16,7 @@ from jointsurv.numerics import Array
 from jointsurv.numerics.splines import SplineBasis, quantile_knots
 
 KNOTS = 6
-ROUGHNESS = 1e-3  # weight of ∫μ″², with time on [0, 1] and the marker standardised
+ROUGHNESS = 1e-3  # weight of ∫μ″², with even knots on [0, 1] and the marker standardised
 RIDGE = 1e-8  # gives a class seen at too few times a unique mean
 # Standard deviations of amplitude, timing and speed that cost half a unit of log-likelihood.
 # Without a cost, an ever flatter mean times an ever larger variance would have no optimum.
@@ -108,7 +108,9 @@ def spline_family(time: Array, *, shape: bool, shared: bool = True) -> Family:
     moving = np.zeros((*fixed.shape, mean.shape[1]))
     if shape:
         moving[:, 2:] = np.stack([mean, expand @ slopes, expand @ (grid[:, None] * slopes)], axis=1)
-    bends = np.diff(slopes, axis=0) / np.sqrt(np.diff(grid))[:, None]
+    # Curvature is judged against the spacing of the knots, or one very late visit would squeeze
+    # the rest into a corner of [0, 1] where every bend is dear.
+    bends = np.diff(slopes, axis=0) * np.diff(grid)[:, None] * (len(grid) - 1) ** 1.5
     penalty = ROUGHNESS * bends.T @ bends + RIDGE * np.eye(mean.shape[1])
     restraint = np.array([0, 0, *SHAPE_SD**-2])[: fixed.shape[1]]
     name = "shape" if shape else "plain"

@@ -231,9 +231,13 @@ class Evaluation:
         identity = np.eye(revealed.shape[1])
         revealed += identity / np.sqrt(sizes)[:, None, None]
         precision += np.diag(self.problem.family.restraint + 0.01)
+        # A mean is also known through the random effects that multiply it.
+        moved = np.einsum("dap,gar->grdp", self.problem.family.moving, self.at.root)
+        of_means, size = self._mean_information(), self.at.beta.size
+        of_means[:size, :size] += block_diag(*(moved.mT @ normal[:, None] @ moved).sum(axis=1))
         return block_diag(
             np.diag((self.sizes + 1) ** -0.5),
-            _power(self._mean_information(), -0.5),
+            _power(of_means, -0.5),
             *map(np.kron, _power(precision, -0.5), _power(2 * revealed, -0.5)),
             [[self._visits**-0.5]],
         )

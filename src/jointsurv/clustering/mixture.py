@@ -38,7 +38,8 @@ class Mixtures:
         self.sample = data
         if len(data) > MOST_SCREENED:
             chosen = replicate_rng(seed, 0).choice(len(data), MOST_SCREENED, replace=False)
-            self.sample = data.take(np.sort(chosen))
+            extremes = data.subject[[data.time.argmin(), data.time.argmax()]]
+            self.sample = data.take(np.union1d(chosen, extremes))
             self.screens = [Problem.of(family, self.sample) for family in families]
 
     @cached_property
@@ -62,12 +63,14 @@ class Mixtures:
             if k > 1:  # The next family starts from the trees, and from this one's best.
                 later = [*finals[:1], *runs[1 : self.n_starts // 4]]
                 firsts = [*firsts[:2], *(run.posterior for run in later)]
-        lowest = min(map(_bic, leaders))
-        fits = [
-            _partition(*maximise(problem, leader.at))
-            for problem, leader in zip(self.problems, leaders, strict=True)
-            if _bic(leader) <= lowest + OUT_OF_REACH
-        ]
+        fits: list[Partition] = []
+        to_beat = np.inf
+        for problem, leader in sorted(
+            zip(self.problems, leaders, strict=True), key=lambda pair: _bic(pair[1])
+        ):
+            if _bic(leader) <= to_beat + OUT_OF_REACH:
+                fits.append(_partition(*maximise(problem, leader.at)))
+                to_beat = _bic(leader) if fits[-1].convergence.converged else to_beat
         return min(fits, key=lambda fit: (not fit.convergence.converged, fit.criteria["bic"]))
 
 

@@ -46,11 +46,13 @@ def trajectories_by_cluster(fit: Clustering, *, ax: Any = None, most: int = 100)
         members = labels.index[labels.isin([label])]
         _draw(panel, fit.cohort, fit.call.marker, members, _colour(place), most)
         if ax is None:
-            panel.plot(curve, color="black", linewidth=2)
+            panel.plot(curve, color="black", linewidth=2, zorder=3)
             panel.set_title(f"Cluster {label} (n = {len(members):,})")
         else:
-            panel.plot(curve, color="white", linewidth=4)
-            panel.plot(curve, color=_colour(place), linewidth=2.4, label=f"cluster {label}")
+            panel.plot(curve, color="white", linewidth=4, zorder=3)
+            panel.plot(
+                curve, color=_colour(place), linewidth=2.4, zorder=3, label=f"cluster {label}"
+            )
     for panel in axes.flat[fit.k :]:
         panel.set_visible(False)
     if ax is not None:
@@ -70,6 +72,13 @@ def _draw(ax: Any, cohort: Cohort, marker: str, ids: pd.Index, colour: str, most
     points = np.column_stack([shown.visit_time[visits], values])
     paths = np.split(points, np.flatnonzero(np.diff(shown.visit_subject[visits])) + 1)
     ax.add_collection(LineCollection(paths, colors=colour, linewidths=0.6, alpha=0.45))
-    lone = np.array([path[0] for path in paths if len(path) == 1]).reshape(-1, 2)
-    ax.plot(*lone.T, ".", color=colour, markersize=3, alpha=0.6)
+    # A dot at each last visit shows the drop-out, and anyone who was seen only once.
+    ax.plot(
+        *np.transpose([path[-1] for path in paths]),
+        ".",
+        color=colour,
+        markersize=4,
+        alpha=0.8,
+        zorder=2.1,
+    )
     ax.autoscale_view()

@@ -63,10 +63,10 @@ class _Grouped:
         return {**agreement(fit.labels, fit.cohort.subjects["group"]), "k": fit.k}
 
 
-def _cohort(group: Array, time: Array, value: Array, seen: Array) -> Cohort:
+def _cohort(group: Array, time: Array, value: Array, seen: Array, **columns: Any) -> Cohort:
     subject = np.nonzero(seen)[0]
     visits = pd.DataFrame({"id": subject, "time": time[seen], "y": value[seen]})
-    return Cohort(visits, pd.DataFrame({"id": np.arange(len(group)), "group": group}))
+    return Cohort(visits, pd.DataFrame({"id": np.arange(len(group)), "group": group, **columns}))
 
 
 def _schedule(rng: np.random.Generator, n: int, spacing: float, irregular: bool) -> Array:
@@ -122,7 +122,7 @@ class TrajectoryCase(_Grouped):
         return pd.DataFrame({name: CURVES[name](times) for name in CASES[self.case]}, times)
 
     def sample(self, rng: np.random.Generator | int = 0) -> Cohort:
-        """A cohort with the marker `y` and each subject's true `group`."""
+        """A cohort with the marker `y` and each subject's true `group`, and the `case`."""
         rng = np.random.default_rng(rng)
         group = np.repeat(list(CASES[self.case]), self.size)
         time = _schedule(rng, len(group), self.spacing, self.irregular)
@@ -139,7 +139,7 @@ class TrajectoryCase(_Grouped):
             too_short = (own[:, LEAST_VISITS - 1] / END) ** power
             follow_up[group == name] = END * rng.uniform(too_short, 1) ** (1 / power)
         value += rng.normal(0, self.noise, value.shape)
-        return _cohort(group, time, value, time <= follow_up[:, None])
+        return _cohort(group, time, value, time <= follow_up[:, None], case=self.case)
 
     def bayes_labels(self, cohort: Cohort, nodes: int = 20) -> pd.Series:
         """Each subject's most probable group under the true model, given their visit times.
