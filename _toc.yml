@@ -17,6 +17,11 @@ parts:
       - file: book/effects/simulation
       - file: book/effects/influence-functions
       - file: book/effects/variance-simulation
+  - caption: Trajectory clustering
+    numbered: 2
+    chapters:
+      - file: book/clustering/methods
+      - file: book/clustering/comparison
   - caption: Dating an HIV infection
     numbered: 2
     chapters:

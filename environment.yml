@@ -25,6 +25,7 @@ dependencies:
   - pytest
   - pip
   - pip:
+      - dtaidistance>=2.5
       - sphinx-exercise>=1.2
       - sphinx-mathjax-offline
       - sphinx-proof>=0.4

@@ -1,6 +1,7 @@
 """Joint models of longitudinal and survival data."""
 
 from jointsurv import simulate
+from jointsurv.clustering.cluster import cluster, trajectory_distances
 from jointsurv.cohort import datasets
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating.back_calculation import back_calculation
@@ -48,6 +49,7 @@ __all__ = [
     "accuracy",
     "average_effect",
     "back_calculation",
+    "cluster",
     "cox",
     "cross_validate",
     "datasets",
@@ -60,4 +62,5 @@ __all__ = [
     "pool",
     "seroconversion_windows",
     "simulate",
+    "trajectory_distances",
 ]

@@ -165,7 +165,10 @@ class MixedFit(Estimates):
         if self.call.by is None:
             return [replace(self.groups[0], data=data)]
         fitted = {group.label: group for group in self.groups}
-        by = self.call.by.labels if isinstance(self.call.by, Labelling) else self.call.by
+        by = self.call.by
+        if isinstance(by, Labelling):
+            # A new subject has no label yet, and may share an id with one who has.
+            by = by.classify(cohort)["cluster"] if hasattr(by, "classify") else by.labels
         codes, labels = group_codes(cohort, by, "by", np.isin(np.arange(len(cohort)), data.subject))
         present = np.unique(codes[data.subject])
         unseen = [labels[code] for code in present if labels[code] not in fitted]

@@ -1,5 +1,6 @@
 """Synthetic cohorts with known truths, and the runner of simulation studies."""
 
+from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, agreement
 from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign
 from jointsurv.simulate.design import Design
 from jointsurv.simulate.joint import JointDesign, joint_design
@@ -23,6 +24,9 @@ __all__ = [
     "irregular_visits",
     "joint_design",
     "power_censoring",
+    "TrajectoryCase",
+    "TrajectoryChallenge",
+    "agreement",
     "run_study",
     "scenario",
     "smooth_design",
