@@ -61,6 +61,9 @@ class MedianSplit:
     labels: pd.Series
     refits: list
 
+    def classify(self, cohort):
+        return self.labels.to_frame("cluster")
+
     def refit(self, cohort):
         self.refits.append(len(cohort))
         return MedianSplit(cohort.subjects["age"] > cohort.subjects["age"].median(), self.refits)

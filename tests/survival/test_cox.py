@@ -245,3 +245,14 @@ def test_two_values_at_one_time_have_no_last(pbc):
 def test_a_fit_survives_pickling(pbc, bili):
     fit = js.cox(pbc, "age", marker=[bili, js.last_value("albumin")], variance="model")
     assert_allclose(pickle.loads(pickle.dumps(fit)).influence, fit.influence)
+
+
+def test_a_forecast_does_not_take_its_stratum_from_later_visits(pbc):
+    clusters = js.cluster(pbc, "log(bili)", k=2, method="growth_mixture")
+    fit = js.cox(pbc, "age", strata=clusters)
+    early = js.Cohort(pbc.visits.query("year <= 1").drop(columns=["years", "death"]), time="year")
+    known = clusters.classify(early)["cluster"]
+    assert (known != clusters.labels).any()
+    renamed = js.Cohort(early.visits.assign(id=early.visits["id"] + 1000), time="year")
+    forecasts = [fit.predict_survival(c, landmark=1, times=[5])["survival"] for c in (pbc, renamed)]
+    assert_allclose(*forecasts)

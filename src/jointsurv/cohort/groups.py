@@ -18,6 +18,8 @@ class Labelling(Protocol):
     @property
     def labels(self) -> pd.Series: ...
 
+    def classify(self, cohort: Cohort) -> pd.DataFrame: ...
+
     def refit(self, cohort: Cohort) -> Any: ...
 
 
@@ -67,6 +69,14 @@ def _label_columns(cohort: Cohort, grouping: Grouping, option: str) -> list[pd.S
         repeated = listing(grouping.index[grouping.index.duplicated()])
         raise DataError(f"{option}= has more than one value for ids {repeated}.")
     return [grouping.reindex(cohort.ids)]
+
+
+def for_new_subjects(grouping: Grouping | None, cohort: Cohort) -> Grouping | None:
+    """The grouping for subjects who were not in the fit, or who are seen with fewer visits.
+
+    A clustering classifies them: its own labels used later visits, and an id may be another's.
+    """
+    return grouping.classify(cohort)["cluster"] if isinstance(grouping, Labelling) else grouping
 
 
 def regroup(grouping: Any, cohort: Cohort) -> Any:

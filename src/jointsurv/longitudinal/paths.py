@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Column, Design, Rows, subject_rows
+from jointsurv.cohort.formulas import Column, Design, Expression, Rows, subject_rows
 from jointsurv.errors import DataError, FormulaError
 from jointsurv.numerics import Array
 
@@ -73,6 +73,9 @@ class Marker(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def expression(self) -> Expression: ...
 
     def measured(self, cohort: Cohort) -> tuple[Array, Array]:
         """The visits at which the marker was measured, and its values."""

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.formulas import measurements
-from jointsurv.cohort.groups import Grouping, Labelling, group_codes, regroup
+from jointsurv.cohort.formulas import Expression, measurements
+from jointsurv.cohort.groups import Grouping, for_new_subjects, group_codes, regroup
 from jointsurv.errors import DataError, OptionError, check_option, listing
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.inference.summary import Summary
@@ -69,6 +69,10 @@ class MixedFit(Estimates):
     def name(self) -> str:
         """The response, as the formula writes it."""
         return self.model.response.text
+
+    @property
+    def expression(self) -> Expression:
+        return self.model.response
 
     @property
     def sigma(self) -> Any:
@@ -165,10 +169,7 @@ class MixedFit(Estimates):
         if self.call.by is None:
             return [replace(self.groups[0], data=data)]
         fitted = {group.label: group for group in self.groups}
-        by = self.call.by
-        if isinstance(by, Labelling):
-            # A new subject has no label yet, and may share an id with one who has.
-            by = by.classify(cohort)["cluster"] if hasattr(by, "classify") else by.labels
+        by = for_new_subjects(self.call.by, cohort)
         codes, labels = group_codes(cohort, by, "by", np.isin(np.arange(len(cohort)), data.subject))
         present = np.unique(codes[data.subject])
         unseen = [labels[code] for code in present if labels[code] not in fitted]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.formulas import subject_rows
-from jointsurv.cohort.groups import Labelling, group_codes
+from jointsurv.cohort.groups import for_new_subjects, group_codes
 from jointsurv.errors import (
     DataError,
     FitError,
@@ -210,18 +210,16 @@ def _fits_by_cause(fit: HazardFit) -> dict[int, HazardFit]:
 
 
 def _known_path(marker: Marker, request: Request) -> Path | None:
-    expression = getattr(marker, "expression", None) or marker.model.response  # type: ignore[attr-defined]
     return (
         marker.path(request.cohort, "history")
-        if request.has_measured(expression.variables)
+        if request.has_measured(marker.expression.variables)
         else None
     )
 
 
 def _strata(fit: HazardFit, cohort: Cohort, needed: Array) -> Array:
     strata, known = fit.call.options["strata"], fit.solved.data.strata
-    strata = strata.labels if isinstance(strata, Labelling) else strata
-    codes, labels = group_codes(cohort, strata, "strata", needed)
+    codes, labels = group_codes(cohort, for_new_subjects(strata, cohort), "strata", needed)
     place = np.array([known.index(label) if label in known else -1 for label in labels] + [-1])
     unseen = needed & (place[codes] < 0)
     if unseen.any():
