@@ -25,6 +25,8 @@ sphinx:
   local_extensions: {bookext: book/_ext, formats: book/_ext}
   recursive_update: true
   config:
+    add_module_names: false
+    default_role: code
     autodoc_member_order: bysource
     autodoc_typehints: none
     bibtex_reference_style: author_year
@@ -32,7 +34,8 @@ sphinx:
     html_css_files: [book.css]
     html_static_path: [book/_static]
     html_theme_options: {navbar_persistent: []}
-    napoleon_use_ivar: true
+    napoleon_custom_sections: [[Attributes, params_style]]
+    napoleon_use_param: false
     nb_merge_streams: true
     nb_render_markdown_format: myst
     nb_mime_priority_overrides: [[latex, text/latex, null]]

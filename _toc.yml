@@ -32,7 +32,11 @@ parts:
   - caption: Appendices
     chapters:
       - file: book/appendices/notation
+      - file: book/appendices/glossary
       - file: book/appendices/ledger
       - file: book/appendices/validation
+      - file: book/appendices/speed
+      - file: book/appendices/api
       - file: book/appendices/from-r
+      - file: book/appendices/limits
       - file: book/appendices/references

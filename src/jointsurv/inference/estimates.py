@@ -42,7 +42,7 @@ class Summarised(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates(Summarised):
-    """Coefficients with a covariance matrix. Subclasses are frozen dataclasses with repr=False.
+    """Coefficients with a covariance matrix.
 
     Attributes
     ----------
