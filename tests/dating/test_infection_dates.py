@@ -102,7 +102,7 @@ def test_calendar_dates_in_give_calendar_dates_out(tables, latent):
     visits, subjects = tables
     visits = visits.assign(time=dates(visits["time"]))
     fit = dated(visits, subjects.assign(**{k: dates(subjects[k]) for k in TIMES}), unit=None)
-    assert ((fit.dates - latent.dates.apply(dates)).abs() < pd.Timedelta(hours=13)).all(axis=None)
+    assert ((fit.dates - latent.dates.apply(dates)).abs() < np.timedelta64(13, "h")).all(axis=None)
     assert fit.draws(2).dtypes.map(lambda dtype: dtype.kind).tolist() == ["M", "M"]
     assert len(fit.masking_check()) > 5
     assert fit.plot().get_xlabel() == "date of infection"

@@ -11,7 +11,7 @@ from jointsurv.errors import DataError, listing
 from jointsurv.numerics import Array
 
 DAYS_PER_YEAR = 365.25
-YEAR = pd.Timedelta(days=DAYS_PER_YEAR)
+YEAR = pd.Timedelta(DAYS_PER_YEAR, unit="D")
 YEARS_PER_UNIT = {
     "years": 1.0,
     "months": 1 / 12,

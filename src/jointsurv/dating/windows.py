@@ -101,7 +101,7 @@ def seroconversion_windows(
     for wrong, fault in (
         (columns["earliest"] > columns["latest"], "would end before it starts"),
         (
-            seen - latest > pd.Timedelta(days=122),
+            seen - latest > np.timedelta64(122, "D"),
             "closes over four months before primary infection",
         ),
     ):
