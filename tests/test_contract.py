@@ -87,6 +87,8 @@ def test_a_misspelt_option_lists_the_valid_ones(name):
     option = "variance" if name in ("cox", "joint_model") else "method"
     with pytest.raises(js.OptionError, match="Choose from"):
         fit_to(name, *tables(name), **{option: "best"})
+    with pytest.raises(js.OptionError, match=f"Did you mean '{option}'"):
+        fit_to(name, *tables(name), **{option + "s": "best"})
 
 
 @EVERY_FIT

@@ -1,8 +1,14 @@
 """The package's errors, and the wording they share."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
-from typing import Any
+from functools import wraps
+from inspect import signature
+from numbers import Integral
+from typing import Any, ParamSpec, TypeVar
+
+Options = ParamSpec("Options")
+Result = TypeVar("Result")
 
 
 class JointsurvError(Exception):
@@ -19,6 +25,10 @@ class FormulaError(JointsurvError, ValueError):
 
 class OptionError(JointsurvError, ValueError):
     """An argument has a value that the function does not offer."""
+
+
+class UnknownOptionError(OptionError, TypeError):
+    """A function was given a keyword that it does not have."""
 
 
 class HorizonError(JointsurvError, ValueError):
@@ -71,3 +81,20 @@ def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
     """Raise `OptionError` unless `value` is one of `valid`."""
     if not any(type(value) is type(option) and value == option for option in valid):
         raise OptionError(f"{name}={value!r} is not an option. {choices(value, valid)}")
+
+
+def checks_keywords(function: Callable[Options, Result]) -> Callable[Options, Result]:
+    """Make a public function answer a misspelt keyword with the valid ones, and check `seed`."""
+    valid = [name for name in signature(function).parameters if name != "self"]
+
+    @wraps(function)
+    def checked(*args: Options.args, **keywords: Options.kwargs) -> Result:
+        for name in keywords:
+            if name not in valid:
+                raise UnknownOptionError(f"There is no option {name}=. {choices(name, valid)}")
+        seed = keywords.get("seed", 0)
+        if not isinstance(seed, Integral) or seed < 0:
+            raise OptionError(f"seed={seed!r} must be a whole number from zero.")
+        return function(*args, **keywords)
+
+    return checked

@@ -51,6 +51,8 @@ def test_an_unseen_level_is_named():
         ("age + (1 | trt)", "random|parse"),
         ("log(prior)", "'log.prior.' is infinite or undefined for ids 0"),
         ("ns(age)", "df="),
+        ("I(age - age.mean())", "depends on the other rows"),
+        ("I(age > np.median(age))", "depends on the other rows"),
     ],
 )
 def test_faulty_formulas_are_explained(formula, message):
@@ -71,3 +73,7 @@ def test_a_stray_word_does_not_turn_numbers_into_categories():
     )
     with pytest.raises(js.DataError, match="'old' for ids 5"):
         design("age", js.Cohort(subjects=subjects))
+
+
+def test_rs_spelling_of_a_power_is_understood():
+    assert_allclose(design("0 + I(2 * age^2 + 1)")[1][:, 0], 2 * VETERAN.subjects["age"] ** 2 + 1)

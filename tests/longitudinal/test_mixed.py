@@ -183,3 +183,11 @@ def test_a_very_precise_marker_is_fitted(error_sd):
 def test_two_visits_each_cannot_support_a_random_slope():
     with pytest.raises(js.FitError, match="random='~ 1'"):
         js.mixed_model(balanced(np.random.default_rng(0).normal(size=(30, 2))), "y ~ time")
+
+
+def test_weights_that_sum_to_one_suit_ml_and_are_refused_by_reml(pbc):
+    shares = pbc.with_weights(np.full(312, 1 / 312))
+    with pytest.raises(js.FitError, match="Rescale them"):
+        js.mixed_model(shares, "log(bili) ~ year")
+    one, other = (js.mixed_model(c, "log(bili) ~ year", method="ml") for c in (pbc, shares))
+    assert_allclose(one.coef, other.coef)

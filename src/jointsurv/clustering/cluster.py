@@ -15,7 +15,7 @@ from jointsurv.clustering.partition import Clusterer, Partition
 from jointsurv.clustering.results import ClusterCall, Clustering
 from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.errors import DataError, OptionError, check_option
+from jointsurv.errors import DataError, OptionError, check_option, checks_keywords
 
 DEFAULT_MOST_CLUSTERS = 6
 MOST_CLUSTERS = MOST_SCREENED // 20
@@ -94,6 +94,7 @@ def cluster(
     >>> js.cluster(pbc, "log(bili)", k=range(1, 6)).plot()  # doctest: +SKIP
     """
     require_cohort(cohort)
+    methods.check_count("seed", seed, 0, 2**32 - 1)
     options = methods.settle_options(method, options)
     criteria = ("distinct", "bic", "icl", "gap") if method in methods.MIXTURES else ("gap",)
     if criterion is None:
@@ -161,6 +162,7 @@ def _choose(
     return int(table.loc[list(eligible), criterion].idxmin()), table
 
 
+@checks_keywords
 def trajectory_distances(
     cohort: Cohort,
     marker: str,

@@ -11,7 +11,14 @@ from jointsurv.clustering.kmeans import CurveMeans, FeatureMeans, GridValues, Li
 from jointsurv.clustering.mixture import Mixtures
 from jointsurv.clustering.partition import Clusterer
 from jointsurv.clustering.trajectories import Reader, Trajectories
-from jointsurv.errors import DataError, OptionError, check_option, listing
+from jointsurv.errors import (
+    DataError,
+    OptionError,
+    UnknownOptionError,
+    check_option,
+    choices,
+    listing,
+)
 
 _MIXTURE = {"covariates": "", "starts": 18}
 OPTIONS: dict[str, dict[str, Any]] = {
@@ -52,9 +59,9 @@ def settle_options(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if name not in OPTIONS[method]:
             others = [other for other, options in OPTIONS.items() if name in options]
             hint = f" It is an option of {listing(others)}." if others else ""
-            raise OptionError(
-                f"method={method!r} has no option {name!r}; it takes "
-                f"{listing(OPTIONS[method])}.{hint}"
+            valid = [*OPTIONS[method], "k", "method", "criterion", "seed"]
+            raise UnknownOptionError(
+                f"method={method!r} has no option {name!r}.{hint} {choices(name, valid)}"
             )
         if name in CHOICES:
             check_option(name, value, CHOICES[name])

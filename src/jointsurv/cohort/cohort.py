@@ -11,7 +11,7 @@ import pandas as pd
 
 from jointsurv.cohort import tables, times
 from jointsurv.cohort.events import event_status
-from jointsurv.errors import DataError, OptionError, check_option, choices, listing
+from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, choices, listing
 from jointsurv.numerics import Array
 
 
@@ -77,6 +77,7 @@ class Cohort:
     the smallest of them. This is the only tolerance on times, and is applied here, once.
     """
 
+    @checks_keywords
     def __init__(
         self,
         visits: pd.DataFrame | None = None,

@@ -6,6 +6,7 @@ marker's path needs every column apart as a function of time times a function of
 
 import ast
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -75,6 +76,19 @@ class Expression:
         except Exception as error:
             raise FormulaError(f"Cannot evaluate {self.text!r}: {error}") from error
 
+    def require_rowwise(self, data: Mapping[str, Any], value: Any) -> None:
+        """Refuse an expression such as `x - x.mean()`, which means something else on new rows."""
+        if self.is_column or not isinstance(value, np.ndarray) or value.shape[1:] or not value.size:
+            return
+        for row in (value.argmin(), value.argmax()):
+            alone = self.evaluate({name: v[[row]] for name, v in data.items()}, {})
+            if not np.allclose(alone, value[row], rtol=1e-9, atol=1e-9 * np.abs(value).max()):
+                raise FormulaError(
+                    f"{self.text!r} depends on the other rows, so it would mean something else for "
+                    "a new subject or time. Write the constants out, as in I((x - 3.5) / 0.5); a "
+                    "covariate may also use center(x) or scale(x)."
+                )
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -93,11 +107,14 @@ class Formula:
 
 @lru_cache(maxsize=512)
 def _parse(text: str) -> Formula:
+    # R writes a power as ^, which inside I(...) would be Python's exclusive or.
+    spelt = re.sub(r"""(`[^`]*`|'[^']*'|"[^"]*")|\^""", lambda found: found[1] or "**", text)
     try:
-        parsed: Any = formulaic.Formula(text.strip() or "1")
+        parsed: Any = formulaic.Formula(spelt.strip() or "1")
     except (FormulaicError, SyntaxError) as error:
-        reason = str(error).splitlines()[0]
-        raise FormulaError(f"Cannot parse the formula {text!r}: {reason}") from error
+        reason = str(error).splitlines()[0].partition(". ")[0]
+        hint = " Random effects are given with random=." if "|" in text else ""
+        raise FormulaError(f"Cannot parse the formula {text!r}: {reason}{hint}") from error
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not isinstance(right, formulaic.SimpleFormula):
         raise FormulaError(f"Cannot use '|' in {text!r}; random effects are given with random=.")
@@ -165,17 +182,13 @@ def measurements(expression: Expression, cohort: Cohort) -> tuple[Array, Array]:
     measured = np.flatnonzero(~missing)
     if len(measured) == 0:
         raise DataError(f"{expression.text!r} is missing at every visit.")
-    learnt: dict[str, Any] = {}
-    value = expression.evaluate({name: values[measured] for name, values in data.items()}, learnt)
-    if learnt:
-        raise FormulaError(
-            f"{expression.text!r} depends on the other subjects, so it would mean something else "
-            "for a new one. Write the constants out, as in I((y - 3.5) / 0.5)."
-        )
+    data = {name: values[measured] for name, values in data.items()}
+    value = expression.evaluate(data, {})
     if np.shape(value) != measured.shape:
         raise FormulaError(f"{expression.text!r} must give one number at each visit.")
     value = np.asarray(value, dtype=float)
     _require_finite(value, expression.text, visit_rows(cohort, measured))
+    expression.require_rowwise(data, value)
     return measured, value
 
 
@@ -215,6 +228,9 @@ class Factor:
             rows.size, np.prod(np.shape(value)[1:], dtype=int)
         )
         _require_finite(columns, self.expression.text, rows)
+        if not self.state:
+            self.expression.require_rowwise(data, value)
+            self.state["checked"] = True
         return columns
 
     def _indicators(self, given: Categories, rows: Rows) -> Array:

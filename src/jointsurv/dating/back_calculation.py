@@ -12,7 +12,14 @@ from jointsurv.dating.histories import Histories
 from jointsurv.dating.kernel import Parts
 from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Solution, fit_published
 from jointsurv.dating.rules import Rules, Selection, require_independent, select
-from jointsurv.errors import DataError, FitError, NoEventsError, OptionError, check_option
+from jointsurv.errors import (
+    DataError,
+    FitError,
+    NoEventsError,
+    OptionError,
+    check_option,
+    checks_keywords,
+)
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
@@ -120,6 +127,7 @@ class BackCalculation(Estimates):
         return Summary(title, facts, {"": self.tidy().drop(columns=["z", "p"])}, self.notes())
 
 
+@checks_keywords
 def back_calculation(
     cohort: Cohort,
     *,

@@ -8,7 +8,7 @@ from jointsurv.dating import methods
 from jointsurv.dating.priors import SetPointPrior
 from jointsurv.dating.results import InfectionDates, check_seed
 from jointsurv.dating.rules import Rules, Selection, select
-from jointsurv.errors import OptionError, check_option
+from jointsurv.errors import OptionError, check_option, checks_keywords
 from jointsurv.inference.estimates import normal_quantile
 
 # Each method, and its own options with their defaults.
@@ -29,6 +29,7 @@ METHODS: dict[str, tuple[Callable[[Selection, dict[str, Any]], InfectionDates], 
 }
 
 
+@checks_keywords
 def infection_dates(
     cohort: Cohort,
     *,

@@ -8,11 +8,12 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.times import as_dates, origin_dates
 from jointsurv.dating.rules import first_times, read_counts, with_columns
-from jointsurv.errors import DataError, listing
+from jointsurv.errors import DataError, checks_keywords, listing
 
 YOUNGEST_AGE = 14
 
 
+@checks_keywords
 def seroconversion_windows(
     cohort: Cohort,
     *,

@@ -11,7 +11,7 @@ from jointsurv.effect.estimators import METHODS, estimate
 from jointsurv.effect.groups import censoring_groups
 from jointsurv.effect.horizon import Guards, supported_window
 from jointsurv.effect.results import EffectFit
-from jointsurv.errors import OptionError, check_option
+from jointsurv.errors import OptionError, check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.numerics import Array
 from jointsurv.survival.data import HazardData, Markers, hazard_data
@@ -19,6 +19,7 @@ from jointsurv.survival.equations import TIES
 from jointsurv.survival.variance import Call, read_variance
 
 
+@checks_keywords
 def average_effect(
     cohort: Cohort,
     formula: str = "",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from numbers import Real
 
 import numpy as np
 
@@ -27,7 +28,8 @@ class Guards:
     min_uncensored: float
 
     def __post_init__(self) -> None:
-        if not self.min_at_risk >= 1 or not 0 <= self.min_uncensored <= 1:
+        numbers = all(isinstance(value, Real) for value in vars(self).values())
+        if not (numbers and self.min_at_risk >= 1 and 0 <= self.min_uncensored <= 1):
             raise OptionError("min_at_risk must be at least 1, and min_uncensored from 0 to 1.")
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.cohort.tables import as_numbers
-from jointsurv.errors import DataError, OptionError, check_option, listing
+from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, listing
 from jointsurv.inference.estimates import Estimates, influence_covariance, normal_quantile
 from jointsurv.inference.summary import Summary
 from jointsurv.joint.window import Window
@@ -19,6 +19,7 @@ from jointsurv.numerics import Array
 MEASURES = ("AUC", "Brier", "scaled Brier", "observed/expected")
 
 
+@checks_keywords
 def accuracy(
     cohort: Cohort,
     risk: Any,

@@ -16,6 +16,7 @@ from jointsurv.errors import (
     NoEventsError,
     OptionError,
     check_option,
+    checks_keywords,
     listing,
 )
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
@@ -35,6 +36,7 @@ VARIANCES = ("model", "profile", "sandwich", "bootstrap")
 Associations: TypeAlias = str | Sequence[str]
 
 
+@checks_keywords
 def joint_model(
     cohort: Cohort,
     formula: str = "",

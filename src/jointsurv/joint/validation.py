@@ -8,7 +8,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
-from jointsurv.errors import JointsurvError, OptionError
+from jointsurv.errors import JointsurvError, OptionError, checks_keywords
 from jointsurv.joint.accuracy import Accuracy, by_name, risks_of
 from jointsurv.joint.window import Window
 from jointsurv.numerics import Array
@@ -16,6 +16,7 @@ from jointsurv.numerics.parallel import parallel_map
 from jointsurv.survival.prediction import Request
 
 
+@checks_keywords
 def cross_validate(
     cohort: Cohort,
     models: Any,

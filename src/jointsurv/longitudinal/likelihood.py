@@ -252,8 +252,11 @@ def fit_mixed(
     upper, rest = _decompose(z, np.vstack([x, residual / spread]), first, counts)
     within = (rest * np.repeat(weights, counts)) @ rest.T
     data = Statistics(upper, rest, within, first, counts, weights, restricted)
-    if data.dof <= 0:
-        raise FitError("The weighted number of visits is below the number of fixed effects.")
+    if restricted and weights.sum() < min(len(weights) / 2, 10 * len(x)) or data.dof <= 0:
+        raise FitError(
+            f"REML takes the weights for numbers of people, and they sum to {weights.sum():.3g}. "
+            "Rescale them to a mean of one, or use method='ml'."
+        )
     at, convergence = _maximise(data)
     variance = at.rss / data.dof
     deviance = at.deviance + data.dof * (1 + np.log(2 * np.pi * spread**2))

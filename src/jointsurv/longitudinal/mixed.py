@@ -7,7 +7,14 @@ import numpy as np
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.formulas import build_design, measurements, parse, visit_rows
 from jointsurv.cohort.groups import Grouping, group_codes
-from jointsurv.errors import CollinearityError, FitError, FormulaError, check_option, listing
+from jointsurv.errors import (
+    CollinearityError,
+    FitError,
+    FormulaError,
+    check_option,
+    checks_keywords,
+    listing,
+)
 from jointsurv.longitudinal.likelihood import NEGLIGIBLE, Solution, fit_mixed
 from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Specification
 from jointsurv.longitudinal.results import MixedCall, MixedFit
@@ -15,6 +22,7 @@ from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import first_dependent
 
 
+@checks_keywords
 def mixed_model(
     cohort: Cohort,
     formula: str,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.errors import JointsurvError, OptionError
+from jointsurv.errors import JointsurvError, OptionError, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics.parallel import parallel_map, replicate_rng
@@ -103,6 +103,7 @@ def _performance(rows: pd.DataFrame, z: float, se: str) -> dict[str, float]:
     }
 
 
+@checks_keywords
 def run_study(
     designs: Mapping[Hashable, Any],
     estimators: Mapping[str, Callable[[Any], Any]],

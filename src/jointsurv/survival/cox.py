@@ -8,7 +8,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
-from jointsurv.errors import check_option
+from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.summary import Summary
 from jointsurv.survival import diagnostics
@@ -21,6 +21,7 @@ from jointsurv.survival.risk_sets import risk_sets
 from jointsurv.survival.variance import Call, read_variance
 
 
+@checks_keywords
 def cox(
     cohort: Cohort,
     formula: str = "",

@@ -8,13 +8,14 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.groups import Grouping, group_codes
-from jointsurv.errors import OptionError
+from jointsurv.errors import OptionError, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
 from jointsurv.survival.counts import Timeline, reciprocal
 
 
+@checks_keywords
 def kaplan_meier(
     cohort: Cohort, *, by: Grouping | None = None, level: float = 0.95
 ) -> "KaplanMeierFit":
