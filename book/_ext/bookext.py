@@ -1,4 +1,4 @@
-"""Sphinx hooks: never show stale output, and offer each chapter as a notebook."""
+"""Sphinx hooks: never show stale output, keep restricted data apart, and offer the notebooks."""
 
 import hashlib
 import os
@@ -8,8 +8,18 @@ from pathlib import Path
 
 from sphinx.application import Sphinx
 from sphinx.config import Config
+from sphinx.errors import ConfigError
 
 SETTINGS = ("JOINTSURV_PROFILE",)
+RESTRICTED = ("JOINTSURV_ADNI", "JOINTSURV_HICDEP")
+MARKER = "PRIVATE"
+WARNING = "Private build from restricted data. Do not publish or share."
+
+
+def restricted_data() -> dict[str, Path]:
+    """The path in each variable that is set."""
+    given = {name: os.environ.get(name) for name in RESTRICTED}
+    return {name: Path(path).expanduser().resolve() for name, path in given.items() if path}
 
 
 def cache_key(root: Path) -> str:
@@ -19,16 +29,62 @@ def cache_key(root: Path) -> str:
     for pattern in ("src/**/*.py", "data/*.csv", "tests/reference/*.json"):
         for path in sorted(root.glob(pattern)):
             digest.update(path.relative_to(root).as_posix().encode() + b"\0" + path.read_bytes())
+    for name, source in restricted_data().items():
+        for path in sorted(source.iterdir()) if source.is_dir() else [source]:
+            if path.is_file():
+                with path.open("rb") as file:
+                    digest.update(f"{name}/{path.name}".encode())
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()[:12]
 
 
+def claim_folder(root: Path, build: Path) -> None:
+    """Refuse a build whose output could mix with one of the other kind, or be committed.
+
+    What a private build writes stays outside the project, in a folder that ignores itself.
+    """
+    sources = restricted_data()
+    if not sources:
+        if (build / MARKER).exists():
+            raise ConfigError(f"{build} holds a private build. Build the public book elsewhere.")
+        return
+    for name, source in sources.items():
+        if not source.exists():
+            raise ConfigError(f"{name} is {source}, which does not exist.")
+        if source.is_relative_to(root):
+            raise ConfigError(
+                f"{name} is inside the project, where it could be committed. Move it."
+            )
+    holds_public = not (build / MARKER).exists() and (build / ".jupyter_cache").exists()
+    if build.is_relative_to(root) or holds_public:
+        raise ConfigError(
+            f"{' and '.join(sources)} makes this a private build, which needs a folder of its own "
+            "outside the project:\n\n    jupyter-book build . --path-output ~/private-book\n"
+        )
+    build.mkdir(parents=True, exist_ok=True)
+    build.chmod(0o700)
+    (build / ".gitignore").write_text("*\n", encoding="utf-8")
+    (build / MARKER).write_text(WARNING + "\n", encoding="utf-8")
+
+
 def key_caches(app: Sphinx, config: Config) -> None:
-    build = Path(app.outdir).parent
-    config.nb_execution_cache_path = str(build / ".jupyter_cache" / cache_key(Path(app.srcdir)))
+    root, build = Path(app.srcdir).resolve(), Path(app.outdir).resolve().parent
+    claim_folder(root, build)
+    config.nb_execution_cache_path = str(build / ".jupyter_cache" / cache_key(root))
     os.environ.setdefault("JOINTSURV_CACHE", str(build / ".studies"))
+    if sources := restricted_data():
+        # A chapter runs in its own folder, where a relative path would mean something else.
+        os.environ.update({name: str(path) for name, path in sources.items()})
+        os.environ["JOINTSURV_CACHE"] = str(build / ".studies")
+        config.html_theme_options = {**config.html_theme_options, "announcement": WARNING}
+        config.latex_elements = {**config.latex_elements, "releasename": WARNING}
+        config.release = " "
 
 
 def offer_notebook(app: Sphinx, page: str, template: str, context: dict, doctree: object) -> None:
+    if restricted_data():
+        context["metatags"] = context.get("metatags", "") + '<meta name="robots" content="noindex">'
+        return
     executed = Path(app.outdir).parent / "jupyter_execute" / f"{page}.ipynb"
     if doctree is not None and executed.exists():
         target = Path(app.outdir) / "_sources" / f"{page}.ipynb"

@@ -1,0 +1,169 @@
+"""`read_adni`: progression to dementia, from a file in the format of ADNIMERGE."""
+
+from typing import Any
+
+import pandas as pd
+
+from jointsurv.cohort.clean import (
+    FileOptions,
+    FilePath,
+    Names,
+    as_list,
+    load,
+    require_columns,
+    settle_ids,
+)
+from jointsurv.cohort.dates import checked_dates
+from jointsurv.cohort.exclusions import FileCohort, Sieve
+from jointsurv.cohort.tables import as_numbers
+from jointsurv.cohort.times import YEAR
+from jointsurv.errors import DataError, OptionError, check_option, listing
+
+STATES = {"cn": "CN", "nl": "CN", "mci": "MCI", "dementia": "Dementia"}
+ENROLLED_AS = ("CN", "SMC", "EMCI", "LMCI")
+KEYS = ("VISCODE", "EXAMDATE", "EXAMDATE_bl", "Years_bl", "DX", "DX_bl")
+COVARIATES = ("AGE", "PTGENDER", "PTEDUCAT", "PTETHCAT", "PTRACCAT", "PTMARRY", "APOE4")
+# Names are listed so that they keep one spelling: R's exports write RAVLT.learning.
+MEASURES = (
+    *("CDRSB", "ADAS11", "ADAS13", "ADASQ4", "MMSE", "MOCA", "FAQ", "LDELTOTAL"),
+    *("RAVLT_immediate", "RAVLT_learning", "RAVLT_forgetting", "RAVLT_perc_forgetting"),
+    *("Ventricles", "Hippocampus", "WholeBrain", "Entorhinal", "Fusiform", "MidTemp", "ICV"),
+    *("FDG", "PIB", "AV45", "ABETA", "TAU", "PTAU"),
+)
+
+
+def read_adni(
+    path: FilePath,
+    *,
+    baseline: Names | None = None,
+    min_visits: int = 1,
+    complete: Names = (),
+    exclude: Any = (),
+    **options: Any,
+) -> FileCohort:
+    """Read ADNIMERGE as a cohort that is followed from baseline to a diagnosis of dementia.
+
+    Follow-up ends at the first visit with that diagnosis, even if a later one reverses it, or else
+    at the last visit with any diagnosis. A blank diagnosis is never taken for a normal one. Both
+    codings are understood: "CN", "MCI" and "Dementia", and the older "NL" and "MCI to Dementia".
+    The file records no deaths, so they count as censoring. The reader has been tested on synthetic
+    files only.
+
+    Parameters
+    ----------
+    path : path
+        It needs `RID`, `DX`, and `EXAMDATE` or `Years_bl`.
+    baseline : list of {"CN", "SMC", "EMCI", "LMCI"}, optional
+        Keep only those with these values of `DX_bl`. By default everyone free of dementia.
+    min_visits : int
+        Keep only those with this many visits up to their exit. Chu (2024) asks for 3.
+    complete : list of str, optional
+        Chu's rule for scans: leave out a subject whose first or last visit lacks any of these
+        columns, and any other visit that does. Like `min_visits`, it selects on the future.
+    exclude : list, optional
+        Values of `RID` to leave out.
+    **options
+        As in `read_table`, except that values such as ">1700" are set to their limit and marked.
+
+    Returns
+    -------
+    FileCohort
+        Visits are at `year` and follow-up ends at `years`, with `dementia` 1 for progression, which
+        happened at some time after `last_free`. `DX` is in the newer coding, and `APOE4_carrier`
+        is 1 for one allele or two. `exclusions` counts who was left out at each step.
+    """
+    if not isinstance(min_visits, int) or min_visits < 1:
+        raise OptionError(f"min_visits={min_visits!r} must be a whole number from 1.")
+    baseline, complete = as_list(baseline), as_list(complete)
+    for group in baseline:
+        check_option("baseline", group, ENROLLED_AS)
+    chosen = FileOptions.of({"beyond_limit": "limit", **options})
+    named = [*KEYS, *COVARIATES, *complete, *(MEASURES if chosen.columns is None else ())]
+    table = load(path, chosen, id="RID", named=named)
+    timed_by = "Years_bl" if "Years_bl" in table and "EXAMDATE" not in table else "EXAMDATE"
+    needed = ["RID", "DX", timed_by, *complete, *as_list(chosen.columns)]
+    require_columns([table], needed + ["DX_bl"] * bool(baseline))
+    settle_ids([table], "RID")
+    table["DX"], table["year"] = _states(table["DX"], table["RID"]), _years(table)
+    if "APOE4" in table:
+        alleles = pd.Series(as_numbers(table["APOE4"], table["RID"]))
+        table["APOE4_carrier"] = (alleles > 0).astype(float).mask(~(alleles >= 0))
+
+    sieve = Sieve(table.sort_values(["RID", "year"], kind="stable"), None, "RID")
+    sieve.exclude(exclude)
+    sieve.drop_visits("visit without a date", sieve.visits["year"].isna())
+    _select_at_baseline(sieve, baseline)
+    _follow(sieve)
+    if complete:
+        lacking = sieve.visits[complete].isna().any(axis=1)
+        ends = lacking.groupby(sieve.visits["RID"]).agg(["first", "last"]).any(axis=1)
+        sieve.drop_subjects("first or last visit incomplete", ends.index[ends])
+        sieve.drop_visits("incomplete visit", lacking[sieve.visits.index])
+    if min_visits > 1:
+        counts = sieve.visits["RID"].value_counts()
+        sieve.drop_subjects(f"fewer than {min_visits} visits", counts.index[counts < min_visits])
+    return sieve.cohort(time="year", exit="years", event="dementia", unit="years")
+
+
+def _states(diagnosis: pd.Series, ids: pd.Series) -> pd.Series:
+    """The state at each visit, which in "MCI to Dementia" is the part after "to"."""
+    text = diagnosis.astype("string")
+    states = text.str.casefold().str.replace(r"^(nl|mci|dementia) to ", "", regex=True).map(STATES)
+    unknown = states.isna() & text.notna()
+    if unknown.any():
+        raise DataError(
+            f"Column 'DX' has {listing(text[unknown])} for ids {listing(ids[unknown])}. Expected "
+            "CN or NL, MCI, Dementia, a change such as 'MCI to Dementia', or nothing."
+        )
+    return states
+
+
+def _years(table: pd.DataFrame) -> pd.Series:
+    """Years since baseline: from the dates where there are any, for `Years_bl` is rounded."""
+    ids, years = table["RID"], pd.Series(float("nan"), table.index)
+    if "EXAMDATE" in table:
+        dates = checked_dates(table["EXAMDATE"], ids)
+        marked = dates.where(table["VISCODE"] == "bl") if "VISCODE" in table else dates
+        zero = marked.groupby(ids).transform("min")
+        if "EXAMDATE_bl" in table:
+            zero = zero.fillna(checked_dates(table["EXAMDATE_bl"], ids))
+        years = (dates - zero.fillna(dates.groupby(ids).transform("min"))) / YEAR
+    if "Years_bl" in table:
+        years = years.fillna(pd.Series(as_numbers(table["Years_bl"], ids)))
+    return years
+
+
+def _select_at_baseline(sieve: Sieve, baseline: list[str]) -> None:
+    visits = sieve.visits
+    demented = visits.loc[(visits["DX"] == "Dementia") & (visits["year"] <= 0), "RID"]
+    enrolled = pd.Series(None, sieve.ids, dtype=object)
+    if "DX_bl" in visits:
+        enrolled = visits["DX_bl"].astype("string").str.upper().groupby(visits["RID"]).first()
+        unknown = enrolled.dropna()[lambda group: ~group.isin([*ENROLLED_AS, "AD"])]
+        if len(unknown):
+            raise DataError(
+                f"Column 'DX_bl' has {listing(unknown)} for ids {listing(unknown.index)}. Expected "
+                f"{', '.join(ENROLLED_AS)} or AD."
+            )
+    sieve.drop_subjects("dementia at baseline", [*demented, *enrolled.index[enrolled.isin(["AD"])]])
+    known = visits.loc[visits["DX"].notna() & (visits["year"] <= 0), "RID"]
+    unassessed = enrolled.index[enrolled.isna() & ~enrolled.index.isin(known)]
+    sieve.drop_subjects("no diagnosis at baseline", unassessed)
+    if baseline:
+        sieve.drop_subjects("another group at baseline", enrolled.index[~enrolled.isin(baseline)])
+
+
+def _follow(sieve: Sieve) -> None:
+    """Add each subject's exit and event, and leave out the visits after it."""
+    visits = sieve.visits
+    ids, year, demented = visits["RID"], visits["year"], visits["DX"] == "Dementia"
+    free = visits["DX"].notna() & ~demented
+    onset = year.where(demented).groupby(ids).transform("min")
+    last_free = year.where(free & ~(year >= onset)).groupby(ids).transform("max").fillna(0)
+    exit = onset.fillna(last_free)
+    sieve.visits = visits.assign(years=exit, dementia=onset.notna() * 1, last_free=last_free)
+    reverted = ids[free & (year > onset)].nunique()
+    sieve.note(reverted, "Subjects counted as progressing whose dementia was later reversed")
+    sieve.drop_subjects("no diagnosis after baseline", ids[exit <= 0])
+    sieve.drop_visits("visit after dementia", (year > onset)[sieve.visits.index])
+    sieve.drop_visits("visit after the last diagnosis", (year > exit)[sieve.visits.index])

@@ -1,0 +1,296 @@
+"""`read_table`: one file, as people save it, to a data frame of checked types."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jointsurv.cohort.cells import Cells, Conventions, decimal_mark, whole_if_possible
+from jointsurv.cohort.files import Sheet, open_sheet, plain_name
+from jointsurv.errors import DataError, OptionError, check_option, choices, listing
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Sequence[str]
+
+
+def as_list(values: Any) -> list[Any]:
+    """One value, several or None, as a list."""
+    if values is None:
+        return []
+    return list(values) if pd.api.types.is_list_like(values) else [values]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """What a file cannot say for itself. `read_table` describes each."""
+
+    columns: Names | None = None
+    text: Names = ()
+    missing: Any = ()
+    beyond_limit: str = "error"
+    decimal: str | None = None
+    date_format: str | None = None
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+    value_labels: bool = True
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "FileOptions":
+        for name in options.keys() - cls.__annotations__:
+            raise OptionError(f"There is no option {name}=. {choices(name, cls.__annotations__)}")
+        chosen = cls(**options)
+        check_option("beyond_limit", chosen.beyond_limit, ("error", "limit", "missing"))
+        check_option("decimal", chosen.decimal, (None, ".", ","))
+        return chosen
+
+
+def read_table(path: FilePath, *, id: str | None = None, **options: Any) -> pd.DataFrame:
+    """Read one table, with every column as numbers, dates, truth values or text.
+
+    The separator, the decimal mark, the header's row and the spelling of dates are worked out
+    from the file. Where it allows two readings, the error names the option that settles it.
+    Empty cells, "NA", "N/A", "NaN", "NULL", "#N/A" and "." are missing.
+
+    Parameters
+    ----------
+    path : path
+        Separated text (.csv, .tsv, .txt, also gzipped), a workbook (.xlsx, .xls, .ods), Parquet,
+        Stata (.dta), SAS (.sas7bdat, .xpt) or SPSS (.sav).
+    id : str, optional
+        The column of ids. They become integers only if that loses nothing, so "007" stays text.
+
+    Other Parameters
+    ----------------
+    columns : list of str
+        Read only these columns and the id. Like every name given, they are found whatever the
+        file's letter case and spacing, and take the spelling given here.
+    text : list of str
+        Columns to keep as text.
+    missing : list
+        More words or numbers that mean "not recorded", such as "refused" or -99, in any column
+        but the id.
+    beyond_limit : {"error", "limit", "missing"}
+        What a value such as "<200" becomes. A new column, `name_limit`, is -1 where the value
+        was below its limit, 1 where above and otherwise 0.
+    decimal : {".", ","}
+    date_format : str
+        As in `strftime`, such as "%d/%m/%Y". Year-month-day is understood as well.
+    encoding : str
+        Of a text file. By default UTF-8, with or without a byte-order mark.
+    sheet : str
+        Of a workbook. By default the one whose header has the names given.
+    value_labels : bool
+        Replace the codes of a Stata or SPSS column by their labels, if every code has one.
+
+    Returns
+    -------
+    DataFrame
+    """
+    chosen = FileOptions.of(options)
+    table = load(path, chosen, id=id)
+    require_columns([table], [*as_list(id), *as_list(chosen.columns), *as_list(chosen.text)])
+    if id:
+        settle_ids([table], id)
+    return as_text(table)
+
+
+def load(
+    path: FilePath,
+    options: FileOptions,
+    *,
+    id: str | None,
+    named: Collection[str] = (),
+    coded: Collection[str] = (),
+) -> pd.DataFrame:
+    """A file's table, with its text and its ids as categories, which are quicker to check.
+
+    `named` columns take that spelling if the file has them, and `coded` ones keep their codes.
+    The frame's `attrs` hold the file's name and notes on what was done to its values.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"Expected a file's path, not {type(path).__name__}.")
+    file = Path(path).expanduser()
+    wanted = [*as_list(id), *named, *as_list(options.columns)]
+    expected = list(dict.fromkeys([*wanted, *as_list(options.text)]))
+    try:
+        sheet = open_sheet(
+            file, expected, sheet=options.sheet, encoding=options.encoding, decimal=options.decimal
+        )
+        names = _names(sheet, expected)
+        places = [k for k, name in enumerate(names) if options.columns is None or name in wanted]
+        if not places:
+            raise DataError(f"It has no column {wanted[0]!r}. {choices(wanted[0], names)}")
+        table = _interpret(sheet, names, places, id, coded, options)
+    except DataError as error:
+        raise DataError(f"{file}: {error}") from error.__cause__
+    table.attrs |= {"file": str(file), "header": names}
+    return table
+
+
+def _names(sheet: Sheet, expected: Sequence[str]) -> list[str]:
+    """The header, tidied, and spelt as `expected` where it has those names."""
+    header = [normalize("NFC", " ".join(name.split()).strip('"')) for name in sheet.names]
+    respelt: dict[str, str] = {}
+    for name in (name for name in expected if name not in header):
+        alike = [
+            own for own in header if plain_name(own) == plain_name(name) and own not in expected
+        ]
+        if len(alike) > 1:
+            raise DataError(f"{name!r} could be any of the columns {listing(alike)}.")
+        respelt |= dict.fromkeys(alike, name)
+    # Someone who asks for `visit_date` from a header of "Visit Date" means the rest likewise.
+    lowered = [old for old, new in respelt.items() if new == new.lower() and old != old.lower()]
+    lower = len(lowered) == len(respelt) > 1 and not set(expected) & set(header)
+    joined = [old for old, new in respelt.items() if " " in old and "_" in new]
+    lower_words = bool(set(joined) & set(lowered))
+
+    def follow(name: str) -> str:
+        name = name.lower() if lower or (lower_words and " " in name) else name
+        return name.replace(" ", "_") if joined else name
+
+    return [name if name in expected else respelt.get(name) or follow(name) for name in header]
+
+
+def _interpret(
+    sheet: Sheet,
+    names: list[str],
+    places: list[int],
+    id: str | None,
+    coded: Collection[str],
+    options: FileOptions,
+) -> pd.DataFrame:
+    missing, text = as_list(options.missing), as_list(options.text)
+    notes: list[str] = []
+    filled = _filled_rows(sheet.columns)
+    if not filled.any():
+        raise DataError("There is no row below the header.")
+    columns: dict[str, Any] = {}
+    for place in places:
+        name, column = names[place], sheet.columns[place]
+        if not name and not _filled_rows([column]).any():
+            continue
+        name = name or f"column_{place + 1}"
+        if name in columns:
+            raise DataError(f"More than one column is called {name!r}. Rename one.")
+        if isinstance(column, pd.Series):
+            column = column[filled].reset_index(drop=True)
+            column = column if name == id else column.mask(column.isin(missing))
+            labels = sheet.labels.get(sheet.names[place], {})
+            if options.value_labels and labels and name != id and name not in coded:
+                column = _labelled(column, labels, name, notes)
+            if column.dtype.kind == "f":
+                column = pd.Series(whole_if_possible(column.to_numpy(float, na_value=np.nan)))
+            if name != id and name not in text:
+                columns[name] = column
+                continue
+            column = pa.chunked_array([column.astype("string").fillna("")]).cast(pa.string())
+        elif not filled.all():
+            column = column.filter(filled)
+        columns[name] = Cells(column, [] if name == id else list(map(str, missing)))
+
+    for name in columns.keys() & {id, *text}:
+        columns[name] = pd.Series(columns[name].categories())
+    if id in columns:
+        _check_ids(columns[id], id)
+    unread = {name: cells for name, cells in columns.items() if isinstance(cells, Cells)}
+    decimal = options.decimal or decimal_mark(unread, sheet.usual_point)
+    conventions = Conventions(
+        decimal, options.date_format, options.beyond_limit, columns.get(id or "")
+    )
+    codes = [code for code in missing if not isinstance(code, str)]
+    table: dict[str, Any] = {}
+    for name, column in columns.items():
+        read = conventions.read(name, column) if name in unread else {name: column}
+        if codes and name in unread and read[name].dtype.kind in "fi":
+            read[name] = pd.Series(read[name]).mask(np.isin(read[name], codes))
+        if (flag := f"{name}_limit") in read:
+            if flag in columns:
+                raise DataError(f"Column {flag!r} is in the way of the marks of {name!r}.")
+            fate = "set to the limit" if options.beyond_limit == "limit" else "made missing"
+            notes.append(
+                f"{np.count_nonzero(read[flag]):,} values of {name} beyond an assay's limit were "
+                f"{fate}; {flag} marks them."
+            )
+        table |= read
+    frame = pd.DataFrame(table, copy=False)
+    frame.attrs["notes"] = notes
+    return frame
+
+
+def _filled_rows(columns: Iterable[Any]) -> Any:
+    """Whether each row has anything in it."""
+    filled: Any = False
+    for column in columns:
+        if isinstance(column, pd.Series):
+            filled = filled | column.notna().to_numpy()
+        else:
+            filled = filled | pc.not_equal(pc.ascii_trim_whitespace(column), "").to_numpy()
+        if filled.all():
+            break
+    return filled
+
+
+def _labelled(column: pd.Series, labels: dict[Any, str], name: str, notes: list[str]) -> pd.Series:
+    named = column.isin(labels)
+    if (named | column.isna()).all():
+        order = list(dict.fromkeys(labels[code] for code in sorted(column.dropna().unique())))
+        return column.map(labels).astype(pd.CategoricalDtype(order, ordered=True))
+    if named.any():
+        meanings = listing(f"{code:g} = {labels[code]}" for code in sorted(column[named].unique()))
+        notes.append(
+            f"{name} is kept as numbers, though some have labels ({meanings}). List any that mean "
+            "'not recorded' in missing=."
+        )
+    return column
+
+
+def _check_ids(ids: pd.Series, name: str) -> None:
+    distinct = pa.array(ids.cat.categories, pa.string())
+    for pattern, fault in (
+        (r"^\d([.,]\d+)?E\+\d+$", "which a spreadsheet has rounded. Export the ids as text"),
+        (r"(?i)^((grand )?totals?|sum|mean|average):?$", "a row of totals. Remove that row"),
+    ):
+        found = distinct.filter(pc.match_substring_regex(distinct, pattern))
+        if len(found):
+            raise DataError(f"Column {name!r} has {listing(found.to_pylist(), 3)}, {fault}.")
+    if ids.isna().any():
+        rows = listing(np.flatnonzero(ids.isna()) + 1)
+        raise DataError(
+            f"Column {name!r} is missing in rows {rows} below the header. Every row needs its id: "
+            "remove a row of units or notes, and fill in merged cells."
+        )
+
+
+def require_columns(tables: Sequence[pd.DataFrame], names: Iterable[str]) -> None:
+    """Raise `DataError` for a name that none of the loaded tables has."""
+    for name in names:
+        if not any(name in table for table in tables):
+            files = " and ".join(table.attrs["file"] for table in tables)
+            known = [own for table in tables for own in table.attrs["header"]]
+            raise DataError(f"There is no column {name!r} in {files}. {choices(name, known)}")
+
+
+def settle_ids(tables: Sequence[pd.DataFrame], id: str) -> None:
+    """Turn the ids of all the tables into integers, if every one of them is plainly an integer."""
+    distinct = [pa.array(table[id].cat.categories, pa.string()) for table in tables]
+    whole = r"^(0|-?[1-9]\d{0,17})(\.0)?$"
+    if all(pc.all(pc.match_substring_regex(ids, whole)).as_py() for ids in distinct):
+        for table, ids in zip(tables, distinct, strict=True):
+            numbers = pc.replace_substring(ids, ".0", "").cast(pa.int64()).to_numpy()
+            table[id] = numbers[table[id].cat.codes]
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """The same frame with plain text for its unordered categories, and without its `attrs`."""
+    table.attrs = {}
+    for name, kind in table.dtypes.items():
+        if isinstance(kind, pd.CategoricalDtype) and not kind.ordered:
+            table[name] = np.asarray(table[name])
+    return table

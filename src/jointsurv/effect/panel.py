@@ -1,0 +1,154 @@
+"""`marker_panel`: the same analysis for each of many markers, over one horizon."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from jointsurv.cohort.cohort import Cohort, require_cohort
+from jointsurv.cohort.formulas import build_design, parse, subject_rows
+from jointsurv.effect.average import average_effect
+from jointsurv.effect.panel_results import MarkerPanel
+from jointsurv.effect.panel_rows import Analysis, Row
+from jointsurv.errors import JointsurvError, OptionError, choices, listing
+from jointsurv.inference.bootstrap import Bootstrap
+from jointsurv.numerics.parallel import parallel_map
+
+# Below this many subjects times fits, starting the workers takes longer than the work.
+WORTH_WORKERS = 100_000
+PASSED_ON = [
+    name
+    for name in inspect.signature(average_effect).parameters
+    if name not in ("cohort", "formula", "marker", "of", "variance", "horizon", "seed")
+]
+
+
+def marker_panel(
+    cohort: Cohort,
+    formula: str = "",
+    *,
+    markers: Sequence[str] | Mapping[str, str],
+    trajectory: str | None = None,
+    random: str | None = None,
+    horizon: float | None = None,
+    bootstrap: int = 0,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> MarkerPanel:
+    """Set Cox's estimate beside the average effect, for each marker in turn.
+
+    Each marker gets its own `mixed_model`, and then `cox` and `average_effect` on the same
+    subjects and events. Markers are not adjusted for one another. One that cannot be fitted is
+    listed in `failures`, and the rest are kept.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    formula : str
+        The adjusters of the hazard, as in "age + sex".
+    markers : list of str, or mapping from labels to them
+        Each is a column, an expression such as "log(bili)", or a mixed model's whole formula.
+    trajectory : str, optional
+        The fixed effects of a marker that brings none, as in "year + age". By default, time.
+    random : str, optional
+        As in `mixed_model`.
+    horizon : float, optional
+        By default the latest that every marker supports. A marker that cannot reach a given one
+        fails.
+    bootstrap : int
+        Replicates, for bootstrap errors beside the influence errors. Each redoes both stages and
+        the censoring tree. One that cannot reach the horizon stops where it must.
+    seed : int
+    n_jobs : int, optional
+        Workers, who share out the markers; -1 is one for each core. By default all cores, unless
+        the panel would be done before they had started.
+    progress : bool, optional
+        Draw a progress bar. By default one is drawn in a terminal or a Jupyter session.
+    **options
+        For `average_effect`, such as `method`, `censoring` or `start`. Cox's model shares `start`,
+        `predict_from`, `ties`, `strata` and `cause`.
+
+    Returns
+    -------
+    MarkerPanel
+
+    Examples
+    --------
+    >>> js.marker_panel(pbc, "trt + age", markers=["log(bili)", "albumin"], horizon=8)
+    ... # doctest: +SKIP
+    """
+    require_cohort(cohort)
+    for name in options.keys() - PASSED_ON:
+        valid = [*inspect.signature(marker_panel).parameters, *PASSED_ON]
+        raise OptionError(f"There is no option {name}=. {choices(name, valid)}")
+    # A fault in what the markers share is the caller's to hear of once, not a row's.
+    cohort.cause_status(options.get("cause"))
+    build_design(parse(formula), subject_rows(cohort), baseline=True)
+    terms = (trajectory or f"`{cohort.roles.time}`").strip().removeprefix("~")
+    models = {
+        label: text if "~" in text else f"{text} ~ {terms}"
+        for label, text in _labelled(markers).items()
+    }
+    settings = Bootstrap(bootstrap, seed=seed, n_jobs=1, progress=False) if bootstrap else None
+    analysis = Analysis(cohort, formula, random, horizon, {**options, "seed": seed}, settings)
+    if progress is None:
+        progress = sys.stderr.isatty() or _in_live_notebook()
+    failures: dict[str, JointsurvError] = {}
+
+    def for_each(step: Callable[[str], Any], fits: int, title: str) -> dict[str, Any]:
+        labels = [label for label in models if label not in failures]
+        heavy = len(labels) > 1 and len(cohort) * len(labels) * fits >= WORTH_WORKERS
+        outcomes = parallel_map(
+            partial(_attempt, step),
+            [models[label] for label in labels],
+            n_jobs=(-1 if heavy else 1) if n_jobs is None else n_jobs,
+            progress=title if progress else None,
+        )
+        done = dict(zip(labels, outcomes, strict=True))
+        failures.update({k: v for k, v in done.items() if isinstance(v, JointsurvError)})
+        if len(failures) == len(models):
+            label, error = next(iter(failures.items()))
+            raise type(error)(f"No marker could be fitted. For {label!r}: {error}")
+        return {label: value for label, value in done.items() if label not in failures}
+
+    limit = None
+    if horizon is None:
+        reaches = for_each(analysis.reach, 1, "Horizons")
+        shortest = min(reaches, key=lambda label: reaches[label][0])
+        analysis = replace(analysis, horizon=reaches[shortest][0])
+        limit = f"The horizon is set by {shortest}: the last time before {reaches[shortest][1]}."
+    rows: dict[str, Row] = for_each(analysis.row, 1 + bootstrap, "Markers")
+    return MarkerPanel(analysis, models, rows, failures, limit)
+
+
+def _labelled(markers: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    texts = [markers] if isinstance(markers, str) else markers
+    texts = list(texts.values() if isinstance(texts, Mapping) else texts)
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise OptionError("markers= takes columns or formulas as text, as in ['log(bili)', 'ast'].")
+    if isinstance(markers, Mapping):
+        labels = list(map(str, markers))
+    else:
+        labels = [text.partition("~")[0].strip() for text in texts]
+    repeated = [label for label in labels if labels.count(label) > 1]
+    if repeated:
+        raise OptionError(f"{listing(repeated)} is in markers= twice. Label each, in a dict.")
+    return dict(zip(labels, texts, strict=True))
+
+
+def _attempt(step: Callable[[str], Any], model: str) -> Any:
+    try:
+        return step(model)
+    except JointsurvError as error:
+        return error.with_traceback(None)
+
+
+def _in_live_notebook() -> bool:
+    """Whether someone is at a Jupyter kernel; one that runs unattended takes no input."""
+    shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    request = shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
+    return bool(request.get("content", {}).get("allow_stdin"))
