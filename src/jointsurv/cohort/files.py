@@ -69,10 +69,13 @@ def open_sheet(
 
 
 def _header_rank(row: Iterable[Any], expected: Collection[str]) -> tuple[int, int]:
-    """How many of the expected names a row has, and then how many cells it fills."""
-    names = [name for name in map(plain_name, row) if name]
+    """How many of the expected names a row has, and then how many of its cells are words."""
+    names = list(map(plain_name, row))
     found = len(set(names) & set(map(plain_name, expected)))
-    return found, len(names)
+    words = [name[:1].isalpha() for name in names]
+    # R and pandas leave the corner above their row labels empty.
+    has_corner = len(names) > 1 and not names[0] and all(words[1:])
+    return found, sum(words) + has_corner
 
 
 def _delimited(path: Path, expected: Collection[str], encoding: str) -> Sheet:
@@ -142,9 +145,8 @@ def _workbook(path: Path, expected: Collection[str], sheet: str | None, decimal:
                     f"There is no sheet {sheet!r}. {choices(sheet, book.sheet_names)}"
                 )
             names = book.sheet_names if sheet is None else [sheet]
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(preserve_errors=True) for name in names
-            }
+            opened = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+            sheets = {name: own.to_python(preserve_errors=True) for name, own in opened.items()}
     except CalamineError as error:
         raise DataError(f"It cannot be read as a workbook: {error}") from error
     ranks = {
