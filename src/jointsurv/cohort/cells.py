@@ -17,6 +17,7 @@ from jointsurv.numerics import Array
 
 MISSING = ("", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null")
 LIMIT = r"^(?:[<>]=?|[≤≥])\s*"
+GLANCE = 1000
 SPACE = r"[ \x{a0}\x{202f}'’]"
 
 
@@ -34,26 +35,38 @@ class Cells:
     """One column of text. Anything but plain numbers is read through its distinct values."""
 
     def __init__(self, text: Any, missing: Collection[str]) -> None:
-        self.text, self.missing = text, pa.array([*MISSING, *missing], pa.string())
+        self.text, self.missing = text, pa.array(list({*MISSING, *missing}), pa.string())
 
     @cached_property
-    def plain(self) -> Array | None:
-        """The numbers, if every cell is missing or a number as a program would write it."""
+    def _filled(self) -> Any:
         gaps = pc.is_in(self.text, self.missing)
-        text = pc.if_else(gaps, None, self.text) if pc.any(gaps).as_py() else self.text
-        try:
-            # A cast goes on to the end after a failure, and slowly, so a few cells go first.
-            text[:1000].cast(pa.float64())
-            return text.cast(pa.float64()).to_numpy()
-        except pa.ArrowInvalid:
-            return None
+        return pc.if_else(gaps, None, self.text) if pc.any(gaps).as_py() else self.text
+
+    def has(self, character: str) -> bool:
+        """Whether any cell that is not missing has this character."""
+        return bool(pc.any(pc.match_substring(self._filled, character)).as_py())
+
+    @cached_property
+    def plain(self) -> tuple[Array, str] | None:
+        """The numbers and their decimal mark, if all are written as a program would write them."""
+        for mark in ".,":
+            try:
+                # A cast goes on to the end after a failure, and slowly, so a few cells go first.
+                for text in (self._filled[:GLANCE], self._filled):
+                    text = text if mark == "." else pc.replace_substring(text, ",", ".")
+                    numbers = text.cast(pa.float64())
+            except pa.ArrowInvalid:
+                continue
+            return None if mark == "," and self.has(".") else (numbers.to_numpy(), mark)
+        return None
 
     @cached_property
     def _distinct(self) -> tuple[Any, Array]:
         encoded = self.text.dictionary_encode().combine_chunks()
         trimmed = pc.utf8_trim_whitespace(encoded.dictionary)
         # A space after the separator stops the parser from seeing a quote.
-        trimmed = pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1")
+        if pc.any(pc.starts_with(trimmed, '"')).as_py():
+            trimmed = pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1")
         if not pc.all(pc.string_is_ascii(trimmed), min_count=0).as_py():
             # Systems differ in how they store an accent, which would split one label in two.
             trimmed = pa.array([normalize("NFC", value) for value in trimmed.to_pylist()])
@@ -81,7 +94,9 @@ class Cells:
     @cached_property
     def bare(self) -> Any:
         """The distinct values without the sign of an assay's limit."""
-        return pc.replace_substring_regex(self.values, LIMIT, "")
+        return (
+            pc.replace_substring_regex(self.values, LIMIT, "") if self.beyond.any() else self.values
+        )
 
     @cached_property
     def beyond(self) -> Array:
@@ -114,13 +129,15 @@ class Cells:
 def decimal_mark(columns: Mapping[str, Cells], usual_point: bool) -> str:
     """The one mark under which a file's numbers can be read, or an error if there is not one."""
     numeric = {name: cells for name, cells in columns.items() if cells.holds_numbers}
-    commas = any(c.plain is None and _matches(c.values, ",").any() for c in numeric.values())
+    commas = any(c.plain[1] == "," if c.plain else c.has(",") for c in numeric.values())
     if not commas and usual_point:
         return "."
     proof: dict[str, str] = {}
     doubt = ""
-    for name, cells in numeric.items():
-        if cells.plain is not None and ("." in proof or not _has_point(cells)):
+    # The top of a plain column usually proves its mark, and then the rest need not be searched.
+    tops = [(k, Cells(c.text[:GLANCE], c.missing.to_pylist())) for k, c in numeric.items()]
+    for name, cells in [*tops, *numeric.items()]:
+        if cells.plain and (cells.plain[1] in proof or not cells.has(cells.plain[1])):
             continue
         for mark, other in (".,", ",."):
             only = cells.readable[mark] & ~cells.readable[other]
@@ -141,10 +158,6 @@ def decimal_mark(columns: Mapping[str, Cells], usual_point: bool) -> str:
     return next(iter(proof), ".")
 
 
-def _has_point(cells: Cells) -> bool:
-    return bool(pc.any(pc.match_substring(cells.text, ".")).as_py())
-
-
 @dataclass(frozen=True, eq=False)
 class Conventions:
     """How a file writes its values, and the ids by which a message points to a row."""
@@ -158,8 +171,8 @@ class Conventions:
         """The column under its name, with `name_limit` beside it if some values were limits."""
         if self.date_format == "%Y%m%d" and _matches(cells.values, r"^(19|20)\d{6}$").all():
             return {name: self._dates(name, cells)}
-        if cells.plain is not None and (self.decimal == "." or not _has_point(cells)):
-            return {name: self._finite(name, cells, cells.plain)}
+        if cells.plain and (cells.plain[1] == self.decimal or not cells.has(cells.plain[1])):
+            return {name: self._finite(name, cells, cells.plain[0])}
         if cells.holds_numbers:
             return self._numbers(name, cells)
         is_date = _matches(cells.values, DATE)
@@ -180,8 +193,9 @@ class Conventions:
 
     def _numbers(self, name: str, cells: Cells) -> dict[str, Any]:
         self._require(cells.readable[self.decimal], "numbers", name, cells)
-        digits = pc.replace_substring(cells.bare, "−", "-")
-        digits = pc.replace_substring_regex(digits, rf"[^-+\deE{self.decimal}]", "")
+        digits, spare = cells.bare, rf"[^-+\deE{self.decimal}]"
+        if _matches(digits, spare).any():
+            digits = pc.replace_substring_regex(pc.replace_substring(digits, "−", "-"), spare, "")
         numbers = pc.replace_substring(digits, ",", ".").cast(pa.float64()).to_numpy()
         if not cells.beyond.any():
             return {name: self._finite(name, cells, cells.spread(numbers, np.nan))}

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -47,9 +48,10 @@ class Sheet:
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)
 
 
-def plain_name(name: Any) -> str:
+@lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
     """A column name without its letter case, spaces, dots, dashes and underscores."""
-    return re.sub(r"[\s._-]", "", str(name)).casefold()
+    return re.sub(r"[\s._-]", "", name).casefold()
 
 
 def open_sheet(
@@ -70,7 +72,7 @@ def open_sheet(
 
 def _header_rank(row: Iterable[Any], expected: Collection[str]) -> tuple[int, int]:
     """How many of the expected names a row has, and then how many of its cells are words."""
-    names = list(map(plain_name, row))
+    names = [plain_name(str(cell)) for cell in row]
     found = len(set(names) & set(map(plain_name, expected)))
     words = [name[:1].isalpha() for name in names]
     # R and pandas leave the corner above their row labels empty.
@@ -83,7 +85,9 @@ def _delimited(path: Path, expected: Collection[str], encoding: str) -> Sheet:
 
     try:
         with io.TextIOWrapper(pa.input_stream(path), encoding) as file:
-            head, body = list(islice(file, HEADER_WITHIN)), file.read()
+            head = list(islice(file, HEADER_WITHIN))
+            # In pieces, which stay in the processor's cache.
+            body = [piece.encode() for piece in iter(partial(file.read, 1 << 16), "")]
     except UnicodeError as error:
         raise DataError(
             f"The text is not in the encoding {encoding!r}. Save it as UTF-8, or give encoding=, "
@@ -113,7 +117,7 @@ def _delimited(path: Path, expected: Collection[str], encoding: str) -> Sheet:
     places = [str(place) for place in range(len(names))]
     try:
         table = arrow_csv.read_csv(
-            pa.py_buffer("".join([*head[header + 1 :], body, "\n"]).encode()),
+            pa.py_buffer(b"".join([*map(str.encode, head[header + 1 :]), *body, b"\n"])),
             arrow_csv.ReadOptions(column_names=places, use_threads=False, block_size=1 << 22),
             arrow_csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged
