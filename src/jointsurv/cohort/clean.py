@@ -277,6 +277,22 @@ def require_columns(tables: Sequence[pd.DataFrame], names: Iterable[str]) -> Non
             raise DataError(f"There is no column {name!r} in {files}. {choices(name, known)}")
 
 
+def require_one_spelling(ids: pd.Index, known: pd.Index, where: str, known_where: str) -> None:
+    """Raise `DataError` for ids that are not `known` only for their zeros, case or ".0"."""
+    strangers = ids.difference(known)
+    if len(strangers):
+        own, other = (
+            each.astype(str).str.lstrip("0").str.removesuffix(".0").str.casefold()
+            for each in (strangers, known)
+        )
+        if own.isin(other).any():
+            raise DataError(
+                f"Ids {listing(strangers[own.isin(other)], 3)} in {where} are "
+                f"{listing(known[other.isin(own)], 3)} in {known_where}. Write them alike: a "
+                "spreadsheet drops leading zeros unless the column is text."
+            )
+
+
 def settle_ids(tables: Sequence[pd.DataFrame], id: str) -> None:
     """Turn the ids of all the tables into integers, if every one of them is plainly an integer."""
     distinct = [pa.array(table[id].cat.categories, pa.string()) for table in tables]

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.clean import FileOptions, FilePath, as_list, load, require_columns
+from jointsurv.cohort.clean import (
+    FileOptions,
+    FilePath,
+    as_list,
+    load,
+    require_columns,
+    require_one_spelling,
+)
 from jointsurv.cohort.dates import checked_dates
 from jointsurv.cohort.exclusions import FileCohort, Sieve
 from jointsurv.cohort.files import SUFFIXES, plain_name
@@ -50,16 +57,15 @@ def hicdep_cohort(
         repeated = tables[name].loc[tables[name][ID].duplicated(), ID]
         if len(repeated):
             raise DataError(f"{name} has more than one row for ids {listing(repeated)}.")
-    if not counts[ID].isin(base[ID]).any():
-        raise DataError(
-            f"No id of tblLAB_CD4 ({listing(counts[ID], 3)}) is in tblBAS ({listing(base[ID], 3)})."
-        )
+    for name, table in tables.items():
+        # Such rows would find no patient, and someone treated would pass for untreated.
+        require_one_spelling(pd.Index(table[ID].unique()), pd.Index(base[ID]), name, "tblBAS")
     sieve = Sieve(counts, base, ID)
     sieve.exclude(exclude)
     sieve.drop_subjects("not in tblBAS", sieve.ids.difference(base[ID]))
     sieve.drop_subjects("no CD4 value", sieve.ids.difference(counts[ID]))
     people = _people(sieve, last_negative)
-    sieve.drop_subjects("infected at birth", people.index[people["MODE"] == PERINATAL])
+    sieve.drop_subjects("infected at birth", people.index[people["MODE"] == str(PERINATAL)])
     if enrolled_from is not None:
         late_enough = people["registered"] >= origin_dates(enrolled_from, people)
         sieve.drop_subjects("enrolled earlier, or date unknown", people.index[~late_enough])
@@ -147,7 +153,7 @@ def _people(sieve: Sieve, last_negative: str | None) -> pd.DataFrame:
     sex, mode = _codes(base, "SEX" if "SEX" in base else "GENDER"), _codes(base, "MODE")
     own = {
         "sex": sex.map({1: "male", 2: "female"}),
-        "MODE": mode.mask(mode == 99),
+        "MODE": mode.mask(mode == 99).map("{:g}".format, na_action="ignore"),
         "birth": _dates(base, "BIRTH_D")["first"],
         "registered": seen.min(axis=1),
         "last_negative": negative,

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.clean import FileOptions, FilePath, as_list, load, require_columns, settle_ids
+from jointsurv.cohort.clean import (
+    FileOptions,
+    FilePath,
+    as_list,
+    load,
+    require_columns,
+    require_one_spelling,
+    settle_ids,
+)
 from jointsurv.cohort.dates import refuse_numbered_dates
 from jointsurv.cohort.exclusions import FileCohort, Sieve
 from jointsurv.errors import DataError, check_option, listing
@@ -109,13 +117,7 @@ def _match(sieve: Sieve, without_visits: str) -> None:
         pd.Index(np.asarray(t[sieve.id].unique())) for t in (sieve.visits, sieve.subjects)
     )
     unvisited, strangers = listed.difference(visited), visited.difference(listed)
-    bare = [ids.astype(str).str.lstrip("0").str.casefold() for ids in (strangers, unvisited)]
-    if bare[0].isin(bare[1]).any():
-        raise DataError(
-            f"The visits have ids {listing(strangers[bare[0].isin(bare[1])], 3)} where the "
-            f"subjects have {listing(unvisited[bare[1].isin(bare[0])], 3)}. Write them alike: a "
-            "spreadsheet drops leading zeros unless the column is text."
-        )
+    require_one_spelling(visited, listed, "the visits", "the subjects")
     if without_visits == "drop":
         sieve.drop_subjects("no visit", unvisited)
     elif len(unvisited) and not len(strangers):
