@@ -123,7 +123,8 @@ class Cells:
         return bool(number.all() or (measured and (limited or self.mostly(number))))
 
     def example(self, chosen: Array, most: int = 1) -> str:
-        return listing(self.values.filter(chosen)[:50].to_pylist(), most)
+        values = self.values.filter(chosen)[:most].to_pylist()
+        return listing(values) + (" and others" if 1 < most < chosen.sum() else "")
 
 
 def decimal_mark(columns: Mapping[str, Cells], usual_point: bool) -> str:

@@ -53,7 +53,7 @@ def read_dates(text: pd.Series, date_format: str | None) -> pd.Series:
     short &= ~rest.str.contains(r"\d{4}")
     if short.any():
         raise DataError(
-            f"has dates such as {listing(rest[short], 1)}, with no century. Save the years with "
+            f"has dates such as {rest[short].iloc[0]!r}, with no century. Save the years with "
             "four digits, or give date_format=, such as '%d/%m/%y'."
         )
     parts = rest.str.extract(f"^{YEAR_LAST}(.*)").dropna()
@@ -79,13 +79,13 @@ def _day_and_month(text: pd.Series, first: pd.Series, second: pd.Series) -> tupl
     day_first, month_first = first.astype(int) > 12, second.astype(int) > 12
     if day_first.any() and month_first.any():
         raise DataError(
-            f"has both {listing(text[day_first], 1)}, with the day first, and "
-            f"{listing(text[month_first], 1)}, with the month first. Write them one way."
+            f"has both {text[day_first].iloc[0]!r}, with the day first, and "
+            f"{text[month_first].iloc[0]!r}, with the month first. Write them one way."
         )
     unsure = first.astype(int) != second.astype(int)
     if unsure.any() and not (day_first.any() or month_first.any()):
         raise DataError(
-            f"has dates such as {listing(text[unsure], 1)}, and none shows whether the day or the "
+            f"has dates such as {text[unsure].iloc[0]!r}, and none shows whether the day or the "
             "month is first. Give date_format=, such as '%d/%m/%Y' or '%m/%d/%Y'."
         )
     return (first, second) if day_first.any() else (second, first)

@@ -30,6 +30,7 @@ def marker_columns(cohort: Cohort) -> list[str]:
     """The visit columns of numbers that change within a subject, other than copies of time."""
     fixed = {cohort.roles.id, cohort.roles.time, *cohort.subjects.columns}
     numeric = cohort.visits.select_dtypes(["number", "bool"], exclude="timedelta")
+    fixed |= {f"{name}_limit" for name in numeric}
     varying = [name for name in numeric if name not in fixed]
     return [name for name in varying if not _restates(numeric[name], cohort.visit_time)]
 
