@@ -8,7 +8,6 @@ from pathlib import Path
 
 from sphinx.application import Sphinx
 from sphinx.config import Config
-from sphinx.errors import ConfigError
 
 SETTINGS = ("JOINTSURV_PROFILE",)
 RESTRICTED = ("JOINTSURV_ADNI", "JOINTSURV_HICDEP")
@@ -42,22 +41,21 @@ def claim_folder(root: Path, build: Path) -> None:
     """Refuse a build whose output could mix with one of the other kind, or be committed.
 
     What a private build writes stays outside the project, in a folder that ignores itself.
+    A refusal exits, since Sphinx would bury an exception's advice under two tracebacks.
     """
     sources = restricted_data()
     if not sources:
         if (build / MARKER).exists():
-            raise ConfigError(f"{build} holds a private build. Build the public book elsewhere.")
+            raise SystemExit(f"{build} holds a private build. Build the public book elsewhere.")
         return
     for name, source in sources.items():
         if not source.exists():
-            raise ConfigError(f"{name} is {source}, which does not exist.")
+            raise SystemExit(f"{name} is {source}, which does not exist.")
         if source.is_relative_to(root):
-            raise ConfigError(
-                f"{name} is inside the project, where it could be committed. Move it."
-            )
+            raise SystemExit(f"{name} is inside the project, where it could be committed. Move it.")
     holds_public = not (build / MARKER).exists() and (build / ".jupyter_cache").exists()
     if build.is_relative_to(root) or holds_public:
-        raise ConfigError(
+        raise SystemExit(
             f"{' and '.join(sources)} makes this a private build, which needs a folder of its own "
             "outside the project:\n\n    jupyter-book build . --path-output ~/private-book\n"
         )

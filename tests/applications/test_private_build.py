@@ -30,7 +30,7 @@ def start(project, build):
 @pytest.mark.parametrize("variable", HOOKS.RESTRICTED)
 def test_a_private_build_stays_out_of_the_project(project, variable):
     os.environ[variable] = "real.csv"
-    with pytest.raises(HOOKS.ConfigError, match="--path-output"):
+    with pytest.raises(SystemExit, match="--path-output"):
         start(project, project / "_build")
     assert list(project.iterdir()) == []
 
@@ -40,7 +40,7 @@ def test_it_shares_no_cache_and_cannot_be_committed(project):
     public_cache = Path(start(project, public).nb_execution_cache_path)
     public_cache.mkdir(parents=True)
     os.environ["JOINTSURV_ADNI"] = "real.csv"
-    with pytest.raises(HOOKS.ConfigError, match="folder of its own"):
+    with pytest.raises(SystemExit, match="folder of its own"):
         start(project, public)
     config = start(project, private)
     assert Path(config.nb_execution_cache_path).is_relative_to(private)
@@ -55,7 +55,7 @@ def test_it_shares_no_cache_and_cannot_be_committed(project):
     (project.parent / "real.csv").write_text("RID\n2\n")
     assert start(project, private).nb_execution_cache_path != config.nb_execution_cache_path
     del os.environ["JOINTSURV_ADNI"]
-    with pytest.raises(HOOKS.ConfigError, match="holds a private build"):
+    with pytest.raises(SystemExit, match="holds a private build"):
         start(project, private)
 
 
@@ -64,5 +64,5 @@ def test_it_shares_no_cache_and_cannot_be_committed(project):
 )
 def test_the_data_must_exist_outside_the_project(project, path, message):
     os.environ["JOINTSURV_HICDEP"] = path
-    with pytest.raises(HOOKS.ConfigError, match=message):
+    with pytest.raises(SystemExit, match=message):
         start(project, project.parent / "private" / "_build")

@@ -1,0 +1,56 @@
+"""`read_hicdep`: from HICDEP's tables to a cohort that is ready for `infection_dates`."""
+
+from typing import Any, cast
+
+from jointsurv.cohort.clean import FilePath
+from jointsurv.cohort.exclusions import FileCohort
+from jointsurv.cohort.hicdep import hicdep_cohort
+from jointsurv.dating.windows import seroconversion_windows
+
+
+def read_hicdep(
+    folder: FilePath,
+    *,
+    last_negative: str | None = None,
+    enrolled_from: Any = None,
+    exclude: Any = (),
+    **options: Any,
+) -> FileCohort:
+    """Read CD4 counts, seroconversion windows and the start of treatment from HICDEP's tables.
+
+    `SEROCO_D` is a known date when `SEROHOW` says that it was observed. When it is a midpoint, it
+    and `HIV_POS_D` give back the last negative test. Treatment starts at the earlier of `RECART_D`
+    and the first `ART_SD` that is not prophylaxis for exposure. The date 1911-11-11 means unknown,
+    and a date marked as good to a month or a year is taken so as to widen the window or to bring
+    treatment forward. Percentages are left out, and so are people infected at birth. A count below
+    a detection limit becomes half of it. The reader has been tested on synthetic files only.
+
+    Parameters
+    ----------
+    folder : path
+        With `tblBAS` and `tblLAB_CD4`, and `tblART` and `tblLTFU` if there are such, in any format
+        that `read_table` takes.
+    last_negative : str, optional
+        A column that you have added to `tblBAS`, which has no field for the last negative test.
+    enrolled_from : date, optional
+        Keep only those first seen on or after this day. Taffé and May start in 1992.
+    exclude : list, optional
+        Values of `PATIENT` to leave out.
+    **options
+        As in `read_table`. Here `columns` lists further columns of `tblBAS` to keep.
+
+    Returns
+    -------
+    FileCohort
+        Visits have `cd4`, `date`, and `time` in years since the first count. Subjects have
+        `earliest` and `latest` as from `seroconversion_windows`, `treated`, `exit`, `death`, `sex`
+        and `MODE`. `exclusions` counts who was left out at each step.
+
+    Examples
+    --------
+    >>> js.infection_dates(js.read_hicdep("tables"), treated="treated")  # doctest: +SKIP
+    """
+    cohort = hicdep_cohort(folder, last_negative, enrolled_from, exclude, options)
+    evidence = ("last_negative", "first_positive", "registered", "birth", "primary_infection")
+    columns: dict[str, Any] = {name: name for name in (*evidence, "clotting_factors")}
+    return cast(FileCohort, seroconversion_windows(cohort, **columns))
