@@ -50,6 +50,15 @@ def test_cox_on_a_window_agrees_with_lifelines_and_with_its_own_weights(pbc, bil
     assert_allclose(fit.influence.iloc[3], numeric, rtol=1e-3)
 
 
+def test_cox_on_a_window_forecasts_within_it(pbc):
+    fit, patient = js.cox(pbc, "age", start=2, horizon=8), pbc.select([2])
+    assert list(fit.predict_survival(patient, landmark=2, times=[7, 9])["extrapolated"]) == [0, 1]
+    with pytest.raises(js.HorizonError):
+        fit.predict_survival(patient, landmark=1, times=[7])
+    with pytest.raises(js.OptionError, match="must come before"):
+        js.cox(pbc, "age", start=8, horizon=2)
+
+
 def test_the_default_horizon_is_the_shortest_and_is_attributed(pbc):
     visits = pbc.visits.assign(albumin=pbc.visits["albumin"].where(pbc.visits["id"] > 100))
     pbc = js.Cohort(visits, time="year", exit="years", event="death")
@@ -61,6 +70,15 @@ def test_the_default_horizon_is_the_shortest_and_is_attributed(pbc):
     assert max(own.values()) > panel.horizon == min(own.values())
     assert set(panel.tidy()["horizon"]) == {panel.horizon}
     assert f"set by {min(own, key=own.get)}" in panel.summary().notes[0]
+
+
+def test_a_rare_marker_does_not_cut_the_others_short(pbc):
+    rare = pbc.visits["bili"].where(pbc.visits["id"] < 25)
+    visits = pbc.visits.assign(rare=rare, **{"serum albumin": pbc.visits["albumin"]})
+    cohort = js.Cohort(visits, time="year", exit="years", event="death")
+    panel = js.marker_panel(cohort, markers=["rare", "serum albumin"])
+    assert panel.horizon == js.marker_panel(cohort, markers=["albumin"]).horizon
+    assert "last usable time is 1.09" in panel.failures["rare"]
 
 
 @pytest.mark.parametrize("horizon", [8, None])

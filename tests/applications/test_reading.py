@@ -98,6 +98,7 @@ REFUSED = {
     "date_format='%Y%m%d'": dated("%Y%m%d"),
     "spreadsheet's numbers for dates": dated("44%j"),
     "'<200' for ids '010'": CLEAN.replace("950", "<200"),
+    "but also 'ND'": CLEAN.replace("1200", "<50").replace("15300.5", "ND").replace("950", "ND"),
     "'haemolysed' for ids '007'": CLEAN.replace("1200", "haemolysed"),
     "'inf' for ids '010'": CLEAN.replace("950", "inf"),
     "decimal point, and column 'bili' has '1,25'": CLEAN.replace("1.25", '"1,25"'),

@@ -119,8 +119,10 @@ class Cells:
             return True
         number = self.readable["."] | self.readable[","]
         measured, limited = (number & ~self.beyond).any(), (number & self.beyond).any()
-        # "<40", "40-60" and ">60" are labels; "<40" beside 55 is a measurement.
-        return bool(number.all() or (measured and (limited or self.mostly(number))))
+        # Beside "40-60", "<40" is a label; beside 55 or a word, it is a measurement.
+        if limited:
+            return bool(measured or not _matches(self.values, r"\d")[~number].any())
+        return bool(number.all() or self.mostly(number))
 
     def example(self, chosen: Array, most: int = 1) -> str:
         values = self.values.filter(chosen)[:most].to_pylist()
@@ -170,7 +172,8 @@ class Conventions:
 
     def read(self, name: str, cells: Cells) -> dict[str, Any]:
         """The column under its name, with `name_limit` beside it if some values were limits."""
-        if self.date_format == "%Y%m%d" and _matches(cells.values, r"^(19|20)\d{6}$").all():
+        unseparated = self.date_format == "%Y%m%d" and len(cells.values) > 0
+        if unseparated and _matches(cells.values, r"^(19|20)\d{6}$").all():
             return {name: self._dates(name, cells)}
         if cells.plain and (cells.plain[1] == self.decimal or not cells.has(cells.plain[1])):
             return {name: self._finite(name, cells, cells.plain[0])}

@@ -115,7 +115,7 @@ def load(
     The frame's `attrs` hold the file's name and notes on what was done to its values.
     """
     if not isinstance(path, str | os.PathLike):
-        raise DataError(f"Expected a file's path, not {type(path).__name__}.")
+        raise DataError(f"Expected a file's path, not {type(path).__name__}. Cohort takes tables.")
     file = Path(path).expanduser()
     wanted = [*as_list(id), *named, *as_list(options.columns)]
     expected = list(dict.fromkeys([*wanted, *as_list(options.text)]))

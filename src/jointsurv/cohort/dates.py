@@ -71,7 +71,10 @@ def read_dates(text: pd.Series, date_format: str | None) -> pd.Series:
     wordy = rest[dates[rest.index].isna() & ~rest.str.match(r"\d{4}\D(?:1[3-9]|[2-9]\d)")]
     dates = dates.fillna(parse(wordy, "mixed"))
     if dates.isna().any():
-        raise DataError(f"has {listing(text[dates.isna()], 3)}, which no calendar has.")
+        raise DataError(
+            f"has {listing(text[dates.isna()], 3)}, which no calendar has, or which is centuries "
+            "away. Correct it, or list a code for 'not recorded' in missing=."
+        )
     return dates
 
 

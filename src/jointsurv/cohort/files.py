@@ -204,6 +204,8 @@ def _typed(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -> Sheet:
         kind = pd.api.types.infer_dtype(column)
         if kind == "string":
             column = pa.chunked_array([column.fillna("").to_numpy(object)], pa.string())
+        elif kind == "categorical":
+            column = column.cat.as_ordered()  # so that its first level stays the reference
         elif kind in ("date", "datetime"):
             column = pd.to_datetime(column)
         elif column.dtype == object and kind in ("integer", "floating", "decimal", "empty"):

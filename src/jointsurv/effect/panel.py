@@ -57,8 +57,8 @@ def marker_panel(
     random : str, optional
         As in `mixed_model`.
     horizon : float, optional
-        By default the latest that every marker supports. A marker that cannot reach a given one
-        fails.
+        By default the latest that every marker supports, leaving aside any marker that would cost
+        the others over half their events. A marker that cannot reach the horizon fails.
     bootstrap : int
         Replicates, for bootstrap errors beside the influence errors. Each redoes both stages and
         the censoring tree. One that cannot reach the horizon stops where it must.
@@ -86,13 +86,13 @@ def marker_panel(
         valid = [*inspect.signature(marker_panel).parameters, *PASSED_ON]
         raise OptionError(f"There is no option {name}=. {choices(name, valid)}")
     # A fault in what the markers share is the caller's to hear of once, not a row's.
-    cohort.cause_status(options.get("cause"))
+    status = cohort.cause_status(options.get("cause"))
     build_design(parse(formula), subject_rows(cohort), baseline=True)
     terms = (trajectory or f"`{cohort.roles.time}`").strip().removeprefix("~")
-    models = {
-        label: text if "~" in text else f"{text} ~ {terms}"
-        for label, text in _labelled(markers).items()
-    }
+    models = {}
+    for label, text in _labelled(markers).items():
+        text = f"`{text}`" if text in cohort.visits.columns and not text.isidentifier() else text
+        models[label] = text if "~" in text else f"{text} ~ {terms}"
     settings = Bootstrap(bootstrap, seed=seed, n_jobs=1, progress=False) if bootstrap else None
     analysis = Analysis(cohort, formula, random, horizon, {**options, "seed": seed}, settings)
     if progress is None:
@@ -118,7 +118,10 @@ def marker_panel(
     limit = None
     if horizon is None:
         reaches = for_each(analysis.reach, 1, "Horizons")
-        shortest = min(reaches, key=lambda label: reaches[label][0])
+        exits = cohort.exit_time[cohort.status == status]
+        events = {label: (exits <= reach[0]).sum() for label, reach in reaches.items()}
+        ample = [label for label in reaches if 2 * events[label] >= max(events.values())]
+        shortest = min(ample, key=lambda label: reaches[label][0])
         analysis = replace(analysis, horizon=reaches[shortest][0])
         limit = f"The horizon is set by {shortest}: the last time before {reaches[shortest][1]}."
     rows: dict[str, Row] = for_each(analysis.row, 1 + bootstrap, "Markers")

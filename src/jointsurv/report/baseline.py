@@ -103,6 +103,8 @@ def _first_values(cohort: Cohort, name: str) -> pd.Series:
         values, subject = cohort.visits[name], cohort.visit_subject
     else:
         expression = parse_expression(name)
+        if expression.is_column and expression.text not in cohort.visits.columns:
+            return cohort.subject_column(expression.text)
         visits, measured = measurements(expression, cohort)
         values, subject = pd.Series(measured), cohort.visit_subject[visits]
     return values.groupby(subject).first().reindex(range(len(cohort)))
