@@ -12,7 +12,7 @@ from sphinx.config import Config
 SETTINGS = ("JOINTSURV_PROFILE",)
 RESTRICTED = ("JOINTSURV_ADNI", "JOINTSURV_HICDEP")
 MARKER = "PRIVATE"
-WARNING = "Private build from restricted data. Do not publish or share."
+WARNING = "Restricted data. Do not publish."
 
 
 def restricted_data() -> dict[str, Path]:
