@@ -275,6 +275,8 @@ def test_the_mayo_cohort_survives_a_shuffled_continental_file(pbc, tmp_path):
 def test_a_misspelt_option_is_named(save):
     with pytest.raises(js.OptionError, match="Did you mean 'decimal'"):
         js.read_cohort(save(CLEAN), decimals=",", **ROLES)
+    with pytest.raises(js.OptionError, match="Did you mean 'entry'"):
+        js.read_cohort(save(CLEAN), enrty="a", **ROLES)
 
 
 @given(

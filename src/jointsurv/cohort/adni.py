@@ -77,7 +77,7 @@ def read_adni(
     baseline, complete = as_list(baseline), as_list(complete)
     for group in baseline:
         check_option("baseline", group, ENROLLED_AS)
-    chosen = FileOptions.of({"beyond_limit": "limit", **options})
+    chosen = FileOptions.of({"beyond_limit": "limit", **options}, read_adni)
     named = [*KEYS, *COVARIATES, *complete, *(MEASURES if chosen.columns is None else ())]
     table = load(path, chosen, id="RID", named=named)
     timed_by = "Years_bl" if "Years_bl" in table and "EXAMDATE" not in table else "EXAMDATE"

@@ -1,8 +1,9 @@
 """`read_table`: one file, as people save it, to a data frame of checked types."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import Any, TypeAlias
 from unicodedata import normalize
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from jointsurv.cohort.cells import Cells, Conventions, decimal_mark, whole_if_possible
 from jointsurv.cohort.files import Sheet, open_sheet, plain_name
-from jointsurv.errors import DataError, OptionError, check_option, choices, listing
+from jointsurv.errors import DataError, UnknownOptionError, check_option, choices, listing
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]
@@ -42,9 +43,12 @@ class FileOptions:
     value_labels: bool = True
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "FileOptions":
+    def of(cls, options: Mapping[str, Any], reader: Callable[..., Any]) -> "FileOptions":
+        """The checked options among the keywords that `reader` did not take for itself."""
         for name in options.keys() - cls.__annotations__:
-            raise OptionError(f"There is no option {name}=. {choices(name, cls.__annotations__)}")
+            own = [name for name in signature(reader).parameters if name != "options"]
+            valid = choices(name, [*own, *cls.__annotations__])
+            raise UnknownOptionError(f"There is no option {name}=. {valid}")
         chosen = cls(**options)
         check_option("beyond_limit", chosen.beyond_limit, ("error", "limit", "missing"))
         check_option("decimal", chosen.decimal, (None, ".", ","))
@@ -93,7 +97,7 @@ def read_table(path: FilePath, *, id: str | None = None, **options: Any) -> pd.D
     -------
     DataFrame
     """
-    chosen = FileOptions.of(options)
+    chosen = FileOptions.of(options, read_table)
     table = load(path, chosen, id=id)
     require_columns([table], [*as_list(id), *as_list(chosen.columns), *as_list(chosen.text)])
     if id:

@@ -46,10 +46,14 @@ MIDPOINT, OBSERVED = 1, (2, 3)
 
 
 def hicdep_cohort(
-    folder: FilePath, last_negative: str | None, enrolled_from: Any, exclude: Any, options: Any
+    folder: FilePath,
+    last_negative: str | None,
+    enrolled_from: Any,
+    exclude: Any,
+    options: FileOptions,
 ) -> FileCohort:
     """The cohort of `read_hicdep`, before its windows are built."""
-    tables = _tables(Path(folder).expanduser(), FileOptions.of(options), as_list(last_negative))
+    tables = _tables(Path(folder).expanduser(), options, as_list(last_negative))
     base, counts = tables["tblBAS"], tables["tblLAB_CD4"]
     if "RECART_D" not in base and "tblART" not in tables:
         raise DataError("Dating needs the start of treatment: tblART, or RECART_D in tblBAS.")

@@ -76,7 +76,7 @@ def read_cohort(
     ... # doctest: +SKIP
     """
     check_option("without_visits", without_visits, ("error", "drop"))
-    chosen = FileOptions.of(options)
+    chosen = FileOptions.of(options, read_cohort)
     roles = {"time": time, "exit": exit, "event": event, "entry": entry, "weight": weight}
     given = [name for name in roles.values() if name]
     named = given + [role for role in ("time", "exit", "event") if roles[role] is None]

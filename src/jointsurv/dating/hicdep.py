@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from jointsurv.cohort.clean import FilePath
+from jointsurv.cohort.clean import FileOptions, FilePath
 from jointsurv.cohort.exclusions import FileCohort
 from jointsurv.cohort.hicdep import hicdep_cohort
 from jointsurv.dating.windows import seroconversion_windows
@@ -50,7 +50,8 @@ def read_hicdep(
     --------
     >>> js.infection_dates(js.read_hicdep("tables"), treated="treated")  # doctest: +SKIP
     """
-    cohort = hicdep_cohort(folder, last_negative, enrolled_from, exclude, options)
+    chosen = FileOptions.of(options, read_hicdep)
+    cohort = hicdep_cohort(folder, last_negative, enrolled_from, exclude, chosen)
     evidence = ("last_negative", "first_positive", "registered", "birth", "primary_infection")
     columns: dict[str, Any] = {name: name for name in (*evidence, "clotting_factors")}
     return cast(FileCohort, seroconversion_windows(cohort, **columns))

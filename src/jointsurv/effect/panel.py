@@ -12,7 +12,7 @@ from jointsurv.cohort.formulas import build_design, parse, subject_rows
 from jointsurv.effect.average import average_effect
 from jointsurv.effect.panel_results import MarkerPanel
 from jointsurv.effect.panel_rows import Analysis, Row
-from jointsurv.errors import JointsurvError, OptionError, choices, listing
+from jointsurv.errors import JointsurvError, OptionError, UnknownOptionError, choices, listing
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.numerics.parallel import parallel_map
 
@@ -84,7 +84,7 @@ def marker_panel(
     require_cohort(cohort)
     for name in options.keys() - PASSED_ON:
         valid = [*inspect.signature(marker_panel).parameters, *PASSED_ON]
-        raise OptionError(f"There is no option {name}=. {choices(name, valid)}")
+        raise UnknownOptionError(f"There is no option {name}=. {choices(name, valid)}")
     # A fault in what the markers share is the caller's to hear of once, not a row's.
     status = cohort.cause_status(options.get("cause"))
     build_design(parse(formula), subject_rows(cohort), baseline=True)
