@@ -29,6 +29,12 @@ parts:
       - file: book/dating/simulation
       - file: book/dating/prevalent-cohort
       - file: book/dating/one-date
+  - caption: Applications
+    numbered: 2
+    chapters:
+      - file: book/applications/liver
+      - file: book/applications/alzheimers
+      - file: book/applications/your-cohort
   - caption: Appendices
     chapters:
       - file: book/appendices/notation

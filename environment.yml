@@ -10,6 +10,8 @@ dependencies:
   - numba>=0.61
   - numpy>=2.0
   - pandas>=2.2
+  - pyarrow>=16
+  - pyreadstat>=1.2.7
   - scikit-learn>=1.5
   - scipy>=1.14
   - seaborn>=0.13
@@ -22,10 +24,12 @@ dependencies:
   - dask-core
   - distributed
   - hypothesis
+  - openpyxl
   - pytest
   - pip
   - pip:
       - dtaidistance>=2.5
+      - python-calamine>=0.12
       - sphinx-exercise>=1.2
       - sphinx-mathjax-offline
       - sphinx-proof>=0.4

@@ -3,12 +3,17 @@
 from jointsurv import simulate
 from jointsurv.clustering.cluster import cluster, trajectory_distances
 from jointsurv.cohort import datasets
+from jointsurv.cohort.adni import read_adni
+from jointsurv.cohort.clean import read_table
 from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.reading import read_cohort
 from jointsurv.dating.back_calculation import back_calculation
 from jointsurv.dating.dates import infection_dates
+from jointsurv.dating.hicdep import read_hicdep
 from jointsurv.dating.priors import SetPointPrior
 from jointsurv.dating.windows import seroconversion_windows
 from jointsurv.effect.average import average_effect
+from jointsurv.effect.panel import marker_panel
 from jointsurv.errors import (
     CollinearityError,
     ConvergenceError,
@@ -29,6 +34,7 @@ from jointsurv.joint.model import joint_model
 from jointsurv.joint.validation import cross_validate
 from jointsurv.longitudinal.last_value import last_value
 from jointsurv.longitudinal.mixed import mixed_model
+from jointsurv.report.tables import write_table
 from jointsurv.survival.cox import cox
 from jointsurv.survival.kaplan_meier import kaplan_meier
 
@@ -58,9 +64,15 @@ __all__ = [
     "kaplan_meier",
     "last_value",
     "likelihood_ratio",
+    "marker_panel",
     "mixed_model",
     "pool",
+    "read_adni",
+    "read_cohort",
+    "read_hicdep",
+    "read_table",
     "seroconversion_windows",
     "simulate",
     "trajectory_distances",
+    "write_table",
 ]

@@ -180,7 +180,7 @@ class Cohort:
             entry = f"entry ({roles.entry!r})" if roles.entry else "time zero (entry= sets another)"
             raise DataError(
                 f"Exit ({roles.exit!r}) is at or before {entry} for ids {listing(self.ids[early])},"
-                " who are never at risk. Correct their times or drop them."
+                " who are never at risk. Correct their times or drop them (a reader's exclude=)."
             )
         self.weights = np.ones(len(self))
         if roles.weight:
@@ -203,10 +203,15 @@ class Cohort:
                 "one unit; after_exit='drop' leaves such visits out."
             )
         self.n_visits_dropped = int(late.sum())
-        order = np.lexsort((self.visit_time, self.visit_subject))
+        # Several times quicker than lexsort: group the rows by subject, then finish with complex
+        # numbers, which sort by real and then imaginary part.
+        order = np.sort(self.visit_subject * len(late) + np.arange(len(late))) % max(len(late), 1)
+        keys = self.visit_subject[order] + 1j * self.visit_time[order]
+        order = order[np.argsort(keys, kind="stable")]
         order = order[~late[order]]
         self.visit_subject, self.visit_time = self.visit_subject[order], self.visit_time[order]
-        self.visits = self.visits.take(order).reset_index(drop=True)
+        self.visits = self.visits.take(order)
+        self.visits.index = pd.RangeIndex(len(order))
         if self.roles.time:
             self.visits[self.roles.time] = self.visit_time
         for name, values in (
@@ -311,6 +316,25 @@ class Cohort:
         if self.roles.weight:
             weighted.subjects = self.subjects.assign(**{self.roles.weight: weighted.weights})
         return weighted
+
+    def summary(self, columns: Any = None) -> Any:
+        """A baseline table by outcome, the visit counts, and who a reader left out.
+
+        `columns` lists the columns or marker expressions to show, or maps labels to them. The
+        result's `tables` are data frames, ready for `write_table`.
+        """
+        from jointsurv.report.baseline import cohort_summary
+
+        return cohort_summary(self, columns)
+
+    def plot(self, markers: Any = None, *, most: int = 40) -> Any:
+        """Draw markers (by default the first) by outcome, above the numbers under follow-up.
+
+        Thin lines are `most` subjects of each outcome, and thick ones the mean of all measurements.
+        """
+        from jointsurv.report.cohorts import cohort_plot
+
+        return cohort_plot(self, markers, most)
 
     def __repr__(self) -> str:
         parts = [f"{len(self):,} subjects"]

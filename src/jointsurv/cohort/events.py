@@ -19,10 +19,12 @@ def event_status(column: pd.Series, causes: Mapping[str, Any] | None) -> Array:
     codes = distinct.tolist()
     if causes is None:
         if not set(codes) <= {0, 1}:
+            last = max(codes, key=str)
+            example = {last if isinstance(last, str) else "death": last}
             raise DataError(
                 f"Column {column.name!r} has codes {listing(sorted(codes, key=str))}, so 1 cannot "
                 "be taken for the event and 0 for censoring. Say which codes are events, as in "
-                f"causes={{'death': {max(codes, key=str)!r}}}; every other code is then censored."
+                f"causes={example}; every other code is then censored."
             )
         return np.array(codes, dtype=np.int64)[place]
     if not isinstance(causes, Mapping) or not causes or len(set(causes.values())) < len(causes):

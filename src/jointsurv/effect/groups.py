@@ -108,7 +108,7 @@ def _variables(
     columns: list[pd.Series] = []
     for name in dict.fromkeys([split_on] if isinstance(split_on, str) else split_on):
         if name in markers:
-            columns.append(_value_at_entry(data, markers[name]))
+            columns.append(value_at_entry(data, markers[name]))
         elif name == RANDOM_EFFECTS:
             columns += _random_effects(data)
         elif name in (data.cohort.roles.exit, data.cohort.roles.event):
@@ -118,7 +118,7 @@ def _variables(
     return [variable for column in columns for variable in _binned(column)]
 
 
-def _value_at_entry(data: HazardData, marker: Marker) -> pd.Series:
+def value_at_entry(data: HazardData, marker: Marker) -> pd.Series:
     """The last measurement up to entry, or the mean of several at that time."""
     visits, values = marker.measured(data.cohort)
     subject, time = data.cohort.visit_subject[visits], data.cohort.visit_time[visits]

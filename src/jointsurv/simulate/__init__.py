@@ -1,8 +1,11 @@
 """Synthetic cohorts with known truths, and the runner of simulation studies."""
 
+from jointsurv.simulate.adni import adnimerge
+from jointsurv.simulate.censored import CensoredAgain
 from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, agreement
 from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign
 from jointsurv.simulate.design import Design
+from jointsurv.simulate.hicdep import hicdep_tables
 from jointsurv.simulate.joint import JointDesign, joint_design
 from jointsurv.simulate.scenarios import (
     irregular_visits,
@@ -15,18 +18,21 @@ from jointsurv.simulate.scenarios import (
 from jointsurv.simulate.study import Study, run_study
 
 __all__ = [
+    "CensoredAgain",
     "Design",
     "JointDesign",
     "MacsMasking",
     "Study",
     "SwissLikeDesign",
     "TaffeMayDesign",
+    "TrajectoryCase",
+    "TrajectoryChallenge",
+    "adnimerge",
+    "agreement",
+    "hicdep_tables",
     "irregular_visits",
     "joint_design",
     "power_censoring",
-    "TrajectoryCase",
-    "TrajectoryChallenge",
-    "agreement",
     "run_study",
     "scenario",
     "smooth_design",

@@ -12,7 +12,7 @@ from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.summary import Summary
 from jointsurv.survival import diagnostics
-from jointsurv.survival.data import Markers, hazard_data
+from jointsurv.survival.data import Markers, check_window, hazard_data
 from jointsurv.survival.equations import TIES, Equations, Evaluation, require_identified, solve
 from jointsurv.survival.influence import Solved
 from jointsurv.survival.prediction import cox_forecast
@@ -27,6 +27,8 @@ def cox(
     formula: str = "",
     *,
     marker: Markers = None,
+    start: float | None = None,
+    horizon: float | None = None,
     predict_from: str = "history",
     ties: str = "efron",
     strata: Grouping | None = None,
@@ -48,6 +50,8 @@ def cox(
         The adjusters, which have one value for each subject, as in "trt + age". May be empty.
     marker : fit of `mixed_model`, `last_value`, or a list of these, optional
         A subject is at risk only after the first measurement of every marker.
+    start, horizon : float, optional
+        Use only the events in (start, horizon]. By default, all.
     predict_from : {"history", "all_visits"}
         Predict a mixed model's path from visits strictly before t, or from all of them. The
         latter looks into the future, and biases the estimate.
@@ -65,15 +69,19 @@ def cox(
     CoxFit
     """
     check_option("ties", ties, TIES)
+    check_window(start, horizon)
     variance = read_variance(variance)
     choices: dict = {"predict_from": predict_from, "strata": strata, "cause": cause}
-    call = Call(cox, formula, {**choices, "marker": marker, "ties": ties, "variance": variance})
+    others = {"marker": marker, "start": start, "horizon": horizon, "ties": ties}
+    call = Call(cox, formula, {**choices, **others, "variance": variance})
     data = hazard_data(cohort, formula, marker, **choices)
-    sets, names = risk_sets(data), data.names
+    first, last = float(data.entry.min()), float(cohort.exit_time.max())
+    first, last = (first if start is None else start), (last if horizon is None else horizon)
+    sets, names = risk_sets(data, first + cohort.tolerance, last + cohort.tolerance), data.names
     require_identified(sets, names)
     constant = np.ones((len(sets.time), len(names)))
     equations = Equations(sets, names, np.arange(len(names)), constant, constant, ties == "efron")
-    window = {"start": float(data.entry.min()), "horizon": float(cohort.exit_time.max())}
+    window = {"start": first, "horizon": last}
     return CoxFit.build(Solved(data, *solve(equations)), call, variance, **window)
 
 
@@ -176,6 +184,8 @@ class CoxFit(HazardFit):
     def summary(self) -> Summary:
         """The log hazard ratios, and the counts of subjects and events used."""
         facts = {**self._facts(), "log partial likelihood": f"{self.loglik:.2f}"}
+        if any(self.call.options[name] is not None for name in ("start", "horizon")):
+            facts = {"window": f"{self.start:.4g} to {self.horizon:.4g}", **facts}
         table = self.tidy()
         with np.errstate(over="ignore"):
             table["hazard ratio"] = np.exp(self.coef)

@@ -72,6 +72,15 @@ class HazardData:
         return pd.Series(reason, self.cohort.ids, name="reason")[reason != ""]
 
 
+def check_window(start: float | None, horizon: float | None) -> None:
+    """Raise `OptionError` unless those given are numbers, in order."""
+    for name, value in (("start", start), ("horizon", horizon)):
+        if value is not None and not (np.isreal(value) and np.ndim(value) == 0 and value == value):
+            raise OptionError(f"{name}={value!r} must be a number on the cohort's time axis.")
+    if start is not None and horizon is not None and start >= horizon:
+        raise OptionError(f"start={start} must come before horizon={horizon}.")
+
+
 def as_markers(marker: Markers) -> tuple[Marker, ...]:
     """The `marker` argument as a tuple."""
     given = () if marker is None else marker if isinstance(marker, list | tuple) else (marker,)

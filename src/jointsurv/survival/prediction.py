@@ -157,7 +157,8 @@ def cox_forecast(
     Intervals are by the delta method on the log(-log) scale.
     """
     request = Request.of(fit.cohort, cohort, landmark, times)
-    request.require_watched(fit.cohort.entry_time.min())
+    start = fit.call.options["start"]
+    request.require_watched(fit.cohort.entry_time.min() if start is None else start)
     z = None if level is None else normal_quantile(level)
     wanted = fit.cohort.cause_status(cause or fit.call.options["cause"]) - 1 if incidence else None
     cohort, data, fits = request.cohort, fit.solved.data, _fits_by_cause(fit)
@@ -176,7 +177,7 @@ def cox_forecast(
     last = np.full(len(cohort), fit.cohort.exit_time.max())
     for code in np.unique(stratum[~unmeasured]):
         members = np.flatnonzero((stratum == code) & ~unmeasured)
-        last[members] = fit.cohort.exit_time[data.stratum == code].max()
+        last[members] = min(fit.horizon, fit.cohort.exit_time[data.stratum == code].max())
         jumps = _Jumps(fits, code, request, len(fit.cohort.causes))
         bases = [path.basis(jumps.times) for path in paths if path]
         for block in blocks(len(members), len(jumps.times) * len(fit.coef)):
