@@ -1,7 +1,6 @@
 """`marker_panel`: the same analysis for each of many markers, over one horizon."""
 
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from jointsurv.effect.panel_results import MarkerPanel
 from jointsurv.effect.panel_rows import Analysis, Row
 from jointsurv.errors import JointsurvError, OptionError, UnknownOptionError, choices, listing
 from jointsurv.inference.bootstrap import Bootstrap
-from jointsurv.numerics.parallel import parallel_map
+from jointsurv.numerics.parallel import parallel_map, wants_progress
 
 # Below this many subjects times fits, starting the workers takes longer than the work.
 WORTH_WORKERS = 100_000
@@ -95,8 +94,7 @@ def marker_panel(
         models[label] = text if "~" in text else f"{text} ~ {terms}"
     settings = Bootstrap(bootstrap, seed=seed, n_jobs=1, progress=False) if bootstrap else None
     analysis = Analysis(cohort, formula, random, horizon, {**options, "seed": seed}, settings)
-    if progress is None:
-        progress = sys.stderr.isatty() or _in_live_notebook()
+    progress = wants_progress(progress)
     failures: dict[str, JointsurvError] = {}
 
     def for_each(step: Callable[[str], Any], fits: int, title: str) -> dict[str, Any]:
@@ -148,10 +146,3 @@ def _attempt(step: Callable[[str], Any], model: str) -> Any:
         return step(model)
     except JointsurvError as error:
         return error.with_traceback(None)
-
-
-def _in_live_notebook() -> bool:
-    """Whether someone is at a Jupyter kernel; one that runs unattended takes no input."""
-    shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    request = shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
-    return bool(request.get("content", {}).get("allow_stdin"))

@@ -1,6 +1,5 @@
 """The bootstrap: repeat a whole analysis on cohorts drawn again."""
 
-import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import FitError, JointsurvError, OptionError
-from jointsurv.numerics.parallel import parallel_map, replicate_rng
+from jointsurv.numerics.parallel import parallel_map, replicate_rng, wants_progress
 
 REPLICATES_PER_TASK = 10
 
@@ -31,7 +30,7 @@ class Bootstrap:
     n_jobs : int
         Workers; -1 is one for each core.
     progress : bool, optional
-        Draw a progress bar. By default one is drawn when standard error is a terminal.
+        Draw a progress bar. By default one is drawn in a terminal or a notebook.
     """
 
     replicates: int = 200
@@ -97,7 +96,7 @@ def bootstrap(
     tasks = [
         numbers[first : first + REPLICATES_PER_TASK] for first in numbers[::REPLICATES_PER_TASK]
     ]
-    shown = sys.stderr.isatty() if settings.progress is None else settings.progress
+    shown = wants_progress(settings.progress)
     batches = parallel_map(
         partial(_run, draw, estimate, terms, settings.seed),
         tasks,

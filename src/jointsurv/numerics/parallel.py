@@ -1,5 +1,6 @@
 """A parallel map whose results do not depend on the number of workers."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -13,6 +14,16 @@ Result = TypeVar("Result")
 def replicate_rng(seed: int, *key: int) -> np.random.Generator:
     """The random stream of one replicate, fixed by the seed and the replicate's key alone."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+def wants_progress(progress: bool | None) -> bool:
+    """The user's choice or, without one, whether someone is at a terminal or a notebook."""
+    if progress is not None:
+        return progress
+    shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    request = shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
+    # A notebook that runs unattended takes no input.
+    return sys.stderr.isatty() or bool(request.get("content", {}).get("allow_stdin"))
 
 
 def parallel_map(

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from jointsurv.errors import OptionError, choices
+from jointsurv.errors import OptionError, checks_keywords, choices
 
 Digits: TypeAlias = int | Mapping[Any, int]
 
@@ -151,6 +151,7 @@ def csv_table(frame: pd.DataFrame) -> str:
     )
 
 
+@checks_keywords
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, digits: Digits = 3) -> None:
     """Save a table as Markdown (.md), LaTeX (.tex) or CSV (.csv), by the path's suffix.
 

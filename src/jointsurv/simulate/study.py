@@ -1,7 +1,6 @@
 """The study runner: designs by estimators by replicates."""
 
 import pickle
-import sys
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import pandas as pd
 from jointsurv.errors import JointsurvError, OptionError, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
 from jointsurv.inference.summary import Summary
-from jointsurv.numerics.parallel import parallel_map, replicate_rng
+from jointsurv.numerics.parallel import parallel_map, replicate_rng, wants_progress
 from jointsurv.simulate import cache as study_cache
 
 TASKS_PER_DESIGN = 20
@@ -145,7 +144,7 @@ def run_study(
         folder in ``JOINTSURV_CACHE``, or ``~/.cache/jointsurv``. A change to the package, a design
         or an estimator starts afresh; a change to a file that an estimator opens does not.
     progress : bool, optional
-        Draw a progress bar. By default one is drawn when standard error is a terminal.
+        Draw a progress bar. By default one is drawn in a terminal or a notebook.
     """
     labels = {name: name if isinstance(name, tuple) else (name,) for name in designs}
     if replicates < 1 or not designs or not estimators:
@@ -165,7 +164,7 @@ def run_study(
     }
     done = {task: study_cache.load(file) for task, file in files.items()}
     pending = [task for task in tasks if done.get(task) is None]
-    shown = sys.stderr.isatty() if progress is None else progress
+    shown = wants_progress(progress)
     outcomes = parallel_map(
         partial(_run_batch, dict(estimators), seed),
         [(designs[name], () if paired else labels[name], batch) for name, batch in pending],
