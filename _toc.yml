@@ -35,6 +35,7 @@ parts:
       - file: book/applications/liver
       - file: book/applications/alzheimers
       - file: book/applications/your-cohort
+      - file: book/applications/open-problems
   - caption: Appendices
     chapters:
       - file: book/appendices/notation
