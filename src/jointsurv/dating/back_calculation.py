@@ -148,10 +148,10 @@ def back_calculation(
 
     .. math::
         \log T_{ij} &= \gamma_0 + \beta_{0i} + \{\gamma_1 + \gamma_2(\beta_1 + \beta_{1i})\}y_{ij}
-                       + \sigma_\omega\omega_{ij} &(1) \\
+                       + \sigma_\omega\omega_{ij} \quad (1) \\
         y_{ij} - y_{i1} &= (\beta_1 + \beta_{1i})t_{ij}
-                           + \varepsilon_{ij} - \varepsilon_{i1} &(2) \\
-        \log T_{Di} &= \alpha_0 + \alpha_1 y_{i1} + \alpha_2\beta_{1i} + \sigma_u u_i &(3)
+                           + \varepsilon_{ij} - \varepsilon_{i1} \quad (2) \\
+        \log T_{Di} &= \alpha_0 + \alpha_1 y_{i1} + \alpha_2\beta_{1i} + \sigma_u u_i \quad (3)
 
     The normal :math:`(\beta_{0i}, \beta_{1i})` are integrated out by adaptive Gauss–Hermite
     quadrature, on as many nodes as each person needs. For dates, use `infection_dates`.
