@@ -68,7 +68,10 @@ def claim_folder(root: Path, build: Path) -> None:
 def key_caches(app: Sphinx, config: Config) -> None:
     root, build = Path(app.srcdir).resolve(), Path(app.outdir).resolve().parent
     claim_folder(root, build)
-    config.nb_execution_cache_path = str(build / ".jupyter_cache" / cache_key(root))
+    key = cache_key(root)
+    config.nb_execution_cache_path = str(build / ".jupyter_cache" / key)
+    # numba does not notice an edit to a function that a cached kernel calls from another file.
+    os.environ["NUMBA_CACHE_DIR"] = str(build / ".kernels" / key)
     os.environ.setdefault("JOINTSURV_CACHE", str(build / ".studies"))
     if sources := restricted_data():
         # A chapter runs in its own folder, where a relative path would mean something else.

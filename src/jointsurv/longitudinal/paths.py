@@ -91,7 +91,6 @@ class Marker(Protocol):
 class SeparatedDesign:
     """A design whose every column is a function of time times a function of the subject."""
 
-    time_name: str
     of_time: Design
     of_subject: Design
 
@@ -135,7 +134,7 @@ def separate(design: Design, cohort: Cohort) -> SeparatedDesign:
             raise FormulaError(f"{column.term!r} has no value between visits, so it has no path.")
         of_time.append(Column(column.name, column.term, timed))
         of_subject.append(Column(column.name, column.term, fixed))
-    return SeparatedDesign(time, Design(tuple(of_time)), Design(tuple(of_subject)))
+    return SeparatedDesign(Design(tuple(of_time)), Design(tuple(of_subject)))
 
 
 def _require_separable(text: str, variables: tuple[str, ...], cohort: Cohort) -> None:

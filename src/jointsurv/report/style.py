@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import seaborn as sns
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = COLOURS = (
+BLUE, ORANGE, GREEN, RED, PURPLE, _ = COLOURS = (
     "#0072B2",
     "#E69F00",
     "#009E73",
