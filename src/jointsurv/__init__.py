@@ -3,10 +3,10 @@
 from jointsurv import simulate
 from jointsurv.clustering.cluster import cluster, trajectory_distances
 from jointsurv.cohort import datasets
-from jointsurv.cohort.adni import read_adni
-from jointsurv.cohort.clean import read_table
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.reading import read_cohort
+from jointsurv.cohort.readers.adni import read_adni
+from jointsurv.cohort.readers.clean import read_table
+from jointsurv.cohort.readers.reading import read_cohort
 from jointsurv.dating.back_calculation import back_calculation
 from jointsurv.dating.dates import infection_dates
 from jointsurv.dating.hicdep import read_hicdep

@@ -83,6 +83,20 @@ def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
         raise OptionError(f"{name}={value!r} is not an option. {choices(value, valid)}")
 
 
+def check_count(name: str, value: Any, least: int, most: int | None = None) -> None:
+    """Raise `OptionError` unless `value` is a whole number in the range."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and value >= least and (most is None or value <= most)):
+        limit = "" if most is None else f" to {most}"
+        raise OptionError(f"{name}={value!r} must be a whole number from {least}{limit}.")
+
+
+def check_seed(seed: Any) -> int:
+    """The seed, if every generator that the package uses would take it."""
+    check_count("seed", seed, 0, 2**32 - 1)
+    return int(seed)
+
+
 def checks_keywords(function: Callable[Options, Result]) -> Callable[Options, Result]:
     """Make a public function answer a misspelt keyword with the valid ones, and check `seed`."""
     valid = [name for name in signature(function).parameters if name != "self"]
@@ -92,9 +106,7 @@ def checks_keywords(function: Callable[Options, Result]) -> Callable[Options, Re
         for name in keywords:
             if name not in valid:
                 raise UnknownOptionError(f"There is no option {name}=. {choices(name, valid)}")
-        seed = keywords.get("seed", 0)
-        if not isinstance(seed, Integral) or seed < 0:
-            raise OptionError(f"seed={seed!r} must be a whole number from zero.")
+        check_seed(keywords.get("seed", 0))
         return function(*args, **keywords)
 
     return checked

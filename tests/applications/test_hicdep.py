@@ -127,4 +127,4 @@ def test_a_simulated_cohort_gets_the_same_dates_through_its_tables(tmp_path):
         js.infection_dates(each, treated="treated", method="taffe_may").dates["estimate"]
         for each in (cohort, js.read_hicdep(tmp_path))
     )
-    assert abs(direct.to_numpy() - through.to_numpy()).max() < pd.Timedelta(days=2)
+    assert abs(direct.to_numpy() - through.to_numpy()).max() < pd.Timedelta(2, "D")

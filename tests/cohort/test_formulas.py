@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jointsurv as js
-from jointsurv.cohort.formulas import build_design, parse, subject_rows
+from jointsurv.cohort.design import build_design
+from jointsurv.cohort.formulas import parse, subject_rows
 
 VETERAN = js.datasets.veteran()
 

@@ -65,7 +65,7 @@ def test_flags(model, pbc):
 def test_bad_requests(model, pbc):
     with pytest.raises(js.DataError, match="level 'x' for ids 'new'"):
         model.predict_survival(newcomer(sex="x"), **WHEN)
-    with pytest.raises(js.HorizonError, match="times 3 precede the landmark"):
+    with pytest.raises(js.HorizonError, match="times 3.0 precede the landmark"):
         model.predict_survival(newcomer(), landmark=5, times=[3, 6])
     with pytest.raises(js.DataError, match="in years, and these in days"):
         model.predict_survival(js.Cohort(newcomer().visits, time="year", unit="days"), **WHEN)

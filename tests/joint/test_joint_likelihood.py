@@ -240,7 +240,7 @@ def test_influence_is_the_derivative_in_a_weight(awkward, monkeypatch):
 
 
 def test_profile_and_bootstrap_errors_agree():
-    cohort = js.simulate.joint_design(n=100).sample(5)
+    cohort = js.simulate.joint_design(n=200).sample(5)
     profile = fit_synthetic(cohort, baseline="breslow", variance="profile")
     resampled = profile.refit(cohort, variance=js.Bootstrap(60, n_jobs=1))
     assert_allclose(resampled.coef, profile.coef)

@@ -15,7 +15,14 @@ from jointsurv.clustering.partition import Clusterer, Partition
 from jointsurv.clustering.results import ClusterCall, Clustering
 from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.errors import DataError, OptionError, check_option, checks_keywords
+from jointsurv.errors import (
+    DataError,
+    OptionError,
+    check_count,
+    check_option,
+    check_seed,
+    checks_keywords,
+)
 
 DEFAULT_MOST_CLUSTERS = 6
 MOST_CLUSTERS = MOST_SCREENED // 20
@@ -94,13 +101,12 @@ def cluster(
     >>> js.cluster(pbc, "log(bili)", k=range(1, 6)).plot()  # doctest: +SKIP
     """
     require_cohort(cohort)
-    methods.check_count("seed", seed, 0, 2**32 - 1)
+    check_seed(seed)
     options = methods.settle_options(method, options)
     criteria = ("distinct", "bic", "icl", "gap") if method in methods.MIXTURES else ("gap",)
     if criterion is None:
         criterion = "bic" if method == "gbtm" else criteria[0]
     check_option("criterion", criterion, criteria)
-    methods.check_count("seed", seed, 0)
     reader = Reader.of(cohort, marker, options.get("covariates", ""))
     data = reader(cohort)
     candidates = _candidates(k, len(data))
@@ -122,10 +128,10 @@ def _candidates(k: Any, subjects: int) -> list[int]:
         return list(range(1, min(DEFAULT_MOST_CLUSTERS, subjects // 2) + 1))
     wanted = set()
     for count in k if isinstance(k, Iterable) and not isinstance(k, str) else [k]:
-        methods.check_count("k", count, 1)
+        check_count("k", count, 1)
         if count > subjects:
             raise OptionError(f"k={count} is above the {subjects:,} subjects who have the marker.")
-        methods.check_count("k", count, 1, MOST_CLUSTERS)
+        check_count("k", count, 1, MOST_CLUSTERS)
         wanted.add(int(count))
     if not wanted:
         raise OptionError(f"k={k!r} holds no number of clusters.")

@@ -15,6 +15,7 @@ from jointsurv.errors import (
     DataError,
     OptionError,
     UnknownOptionError,
+    check_count,
     check_option,
     choices,
     listing,
@@ -42,14 +43,6 @@ CHOICES = {
     "impute": ("copy_mean", "last_value"),
 }
 RANGES = {"starts": (1, 1000), "degree": (1, 6), "random_degree": (0, 6), "stretches": (0, 1000)}
-
-
-def check_count(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    """Raise `OptionError` unless `value` is a whole number in the range."""
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if not (whole and least <= value <= most):
-        limit = f" to {most}" if np.isfinite(most) else ""
-        raise OptionError(f"{name}={value!r} must be a whole number from {least}{limit}.")
 
 
 def settle_options(method: str, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from jointsurv.clustering.lloyd import CurveFitter
 from jointsurv.clustering.partition import Partition
 from jointsurv.clustering.trajectories import RESOLUTION, Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.errors import OptionError, listing
+from jointsurv.cohort.times import read_times
+from jointsurv.errors import listing
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
 from jointsurv.inference.estimates import Summarised
 from jointsurv.inference.summary import Summary
@@ -158,10 +159,8 @@ class Clustering(Summarised):
             members' visits. At times that are given, curves are extrapolated as far as needed.
         """
         reader, data = self.reader, self.data
-        at = reader.start + reader.span * np.linspace(0, 1, 101) if times is None else times
-        at = np.atleast_1d(np.asarray(at, dtype=float))
-        if at.ndim != 1 or not np.isfinite(at).all():
-            raise OptionError("times must be a list of finite numbers.")
+        grid = reader.start + reader.span * np.linspace(0, 1, 101)
+        at = grid if times is None else read_times(times)
         scaled = (at - reader.start) / reader.span
         values = reader.centre + reader.spread * self.means(scaled)[:, self.order]
         for g in range(self.k) if times is None else ():
@@ -203,7 +202,7 @@ class Clustering(Summarised):
             By id, the `cluster` and a column of probabilities for each. The row is missing for a
             subject who was never measured.
         """
-        require_cohort(cohort)
+        require_cohort(cohort, self.cohort)
         data = self.reader(cohort)
         table = self._by_id(cohort, data, self.partition.assign(data))
         return pd.concat([_most_probable(table), table], axis=1)

@@ -6,18 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import (
-    Design,
-    Expression,
-    build_design,
-    measurements,
-    parse,
-    parse_expression,
-    visit_rows,
-)
-from jointsurv.errors import CollinearityError, DataError, FormulaError, listing
+from jointsurv.cohort.design import Design, build_design
+from jointsurv.cohort.formulas import Expression, measurements, parse, parse_expression, visit_rows
+from jointsurv.errors import DataError, FormulaError
 from jointsurv.numerics import Array
-from jointsurv.numerics.linalg import first_dependent
+from jointsurv.numerics.linalg import require_independent, rows_of
 
 RESOLUTION = 2.0**-26
 
@@ -57,8 +50,7 @@ class Trajectories:
 
     def take(self, subjects: Array) -> "Trajectories":
         counts, weights = self.counts[subjects], self.weights[subjects]
-        offsets = self.first[subjects] - np.cumsum(counts) + counts
-        rows = np.repeat(offsets, counts) + np.arange(counts.sum())
+        rows = rows_of(self.counts, subjects)
         visits = self.time[rows], self.value[rows], self.covariates[rows]
         return Trajectories(self.position[subjects], counts, weights / weights.mean(), *visits)
 
@@ -117,9 +109,7 @@ class Reader:
             raise DataError(f"{marker!r} has the same value at every visit.")
         fixed = np.column_stack([np.ones(len(time)), time - centre[0], matrix])
         names = ["Intercept", str(cohort.roles.time), *design.names]
-        if dependent := [names[j] for j in first_dependent(fixed.T @ fixed, 1e-14)]:
-            reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "zero"
-            raise CollinearityError(f"The covariate {dependent[0]!r} is {reason}. Drop it.")
+        require_independent(fixed.T @ fixed, names, "covariate", 1e-14)
         span = np.ptp(time)
         return cls(
             expression,

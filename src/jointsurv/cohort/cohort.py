@@ -3,7 +3,6 @@
 import copy
 import html
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,20 +10,10 @@ import pandas as pd
 
 from jointsurv.cohort import tables, times
 from jointsurv.cohort.events import event_status
+from jointsurv.cohort.roles import Roles, check_roles, identify
 from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, choices, listing
 from jointsurv.numerics import Array
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The name of the column that plays each role, or None."""
-
-    id: str
-    time: str | None
-    exit: str | None
-    event: str | None
-    entry: str | None
-    weight: str | None
+from jointsurv.numerics.linalg import rows_of
 
 
 class Cohort:
@@ -74,7 +63,8 @@ class Cohort:
     Notes
     -----
     Visit, entry and exit times closer than 1.5e-8 times the mean absolute time count as one time,
-    the smallest of them. This is the only tolerance on times, and is applied here, once.
+    the smallest of them. This is the only tolerance on times. It is applied here, once, and to
+    the landmarks, horizons and other times that are later asked about.
     """
 
     @checks_keywords
@@ -96,7 +86,7 @@ class Cohort:
     ) -> None:
         check_option("after_exit", after_exit, ("error", "drop"))
         check_option("unit", unit, (None, *times.YEARS_PER_UNIT))
-        visits, subjects, id = _identify(visits, subjects, id)
+        visits, subjects, id = identify(visits, subjects, id)
         self.roles = Roles(
             id=id,
             time=None if visits is None else tables.find_column(time, "time", visits),
@@ -105,7 +95,7 @@ class Cohort:
             entry=entry and tables.find_column(entry, "entry", visits, subjects),
             weight=weight and tables.find_column(weight, "weight", visits, subjects),
         )
-        _check_roles(self.roles, visits, time, causes)
+        check_roles(self.roles, visits, time, causes)
         self.unit = unit
         self._join(visits, subjects)
         self._read_times(origin)
@@ -237,6 +227,11 @@ class Cohort:
         origin = None if converted else self.origin
         return times.on_time_axis(self.subject_column(name), self.ids, origin)
 
+    def snap(self, asked: Any) -> Array:
+        """Times that a user asks about, each made the cohort's own if only rounding parts them."""
+        known = np.concatenate([self.entry_time, self.exit_time, self.visit_time])
+        return times.snap(asked, known, self.tolerance)
+
     def dates_of(self, values: Array) -> pd.Series:
         """The calendar date of one time for each subject, in a cohort that was given dates."""
         if self.origin is None:
@@ -265,10 +260,14 @@ class Cohort:
         values = column.iloc[first[np.unique(position)]]
         return values.set_axis(self.ids[np.unique(position)]).reindex(self.ids)
 
-    def cause_status(self, cause: str | None) -> int:
-        """The value of `status` that marks `cause`, which may be left out if there is only one."""
+    def require_follow_up(self) -> None:
+        """Raise `DataError` unless the cohort has exits and events."""
         if not self.causes:
             raise DataError("This model needs follow-up: name the exit= and event= columns.")
+
+    def cause_status(self, cause: str | None) -> int:
+        """The value of `status` that marks `cause`, which may be left out if there is only one."""
+        self.require_follow_up()
         if cause is None and len(self.causes) > 1:
             raise OptionError(f"Say which cause to model with cause=: {listing(self.causes)}.")
         if cause is None:
@@ -287,6 +286,15 @@ class Cohort:
         position = np.unique(position)
         return self._take(position, self.ids[position])
 
+    def outcome_order(self) -> Array:
+        """The subjects' positions by status and times, which owes nothing to ids or to units.
+
+        Random draws that pick by place in this order are the same however the data were saved.
+        """
+        visit_times = np.bincount(self.visit_subject, self.visit_time, len(self))
+        rounded = np.round(visit_times / (self.tolerance or 1))
+        return np.lexsort((rounded, self.entry_time, self.exit_time, self.status))
+
     def resample(self, position: Array) -> Self:
         """The subjects at these positions, repeats allowed, under new ids 0, 1, 2, ..."""
         drawn = self._take(position, pd.RangeIndex(len(position), name=self.roles.id))
@@ -295,8 +303,7 @@ class Cohort:
 
     def _take(self, position: Array, ids: pd.Index) -> Self:
         counts = np.bincount(self.visit_subject, minlength=len(self))
-        first, counts = (np.cumsum(counts) - counts)[position], counts[position]
-        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        rows, counts = rows_of(counts, position), counts[position]
         taken = copy.copy(self)
         taken.source_ids = None if self.source_ids is None else self.source_ids[position]
         taken.subjects = self.subjects.take(position).set_axis(ids)
@@ -316,6 +323,25 @@ class Cohort:
         if self.roles.weight:
             weighted.subjects = self.subjects.assign(**{self.roles.weight: weighted.weights})
         return weighted
+
+    def with_columns(
+        self, *, visits: Mapping[str, Any] | None = None, subjects: Mapping[str, Any] | None = None
+    ) -> Self:
+        """The cohort with columns added or replaced, as `DataFrame.assign` would on each table."""
+        visits, subjects = visits or {}, subjects or {}
+        if fixed := [name for name in vars(self.roles).values() if name in {*visits, *subjects}]:
+            raise DataError(f"Column {listing(fixed)} defines the cohort. Build a new one instead.")
+        changed = copy.copy(self)
+        changed.visits = self.visits.assign(**visits).drop(columns=[*subjects], errors="ignore")
+        changed.subjects = self.subjects.assign(**subjects).drop(columns=[*visits], errors="ignore")
+        return changed
+
+    def seen_by(self, time: float) -> Self:
+        """The same subjects and follow-up, without the visits after `time`."""
+        seen, known = self.visit_time <= time, copy.copy(self)
+        known.visits = self.visits[seen].reset_index(drop=True)
+        known.visit_subject, known.visit_time = self.visit_subject[seen], self.visit_time[seen]
+        return known
 
     def summary(self, columns: Any = None) -> Any:
         """A baseline table by outcome, the visit counts, and who a reader left out.
@@ -354,44 +380,12 @@ class Cohort:
         return f'<p class="mathjax_ignore">{html.escape(repr(self))}</p>'
 
 
-def _identify(
-    visits: pd.DataFrame | None, subjects: pd.DataFrame | None, id: str | None
-) -> tuple[pd.DataFrame | None, pd.DataFrame | None, str]:
-    """Both tables with the ids in a column, and that column's name."""
-    if visits is None and subjects is None:
-        raise DataError("A cohort needs a visit table, a subject table or both.")
-    lone_table = visits is None and isinstance(subjects, pd.DataFrame)
-    if id is None and lone_table and subjects is not None and "id" not in subjects.columns:
-        id = str(subjects.index.name or "id")
-        subjects = subjects.rename_axis(id)
-    id = id or "id"
-    if subjects is not None:
-        subjects = tables.with_id_column(subjects, id, "subject")
-    if visits is not None:
-        visits = tables.with_id_column(visits, id, "visit")
-        if len(visits) == 0:
-            raise DataError("The visit table has no rows.")
-    return visits, subjects, id
-
-
-def _check_roles(
-    roles: Roles, visits: pd.DataFrame | None, time: str | None, causes: Mapping[str, Any] | None
-) -> None:
-    if visits is not None and (roles.time is None or roles.time == roles.exit):
-        raise DataError(
-            "A visit table needs its own column of visit times, named with time=. A table with "
-            "one row for each subject is passed as subjects=."
-        )
-    if visits is None and time is not None:
-        raise DataError("time= names the visit times; the end of follow-up is named with exit=.")
-    if (roles.exit is None) != (roles.event is None) or (causes and roles.event is None):
-        raise DataError("Follow-up needs both an exit= column and an event= column.")
-
-
-def require_cohort(cohort: Any) -> None:
-    """Raise `DataError` unless given a `Cohort`."""
+def require_cohort(cohort: Any, fitted: Cohort | None = None) -> None:
+    """Raise `DataError` unless given a `Cohort`, in the unit of time of any that was `fitted`."""
     if not isinstance(cohort, Cohort):
         raise DataError(
             f"Expected a Cohort, not {type(cohort).__name__}. Build one with js.Cohort(visits, "
             "subjects, id=..., time=..., exit=..., event=...)."
         )
+    if fitted is not None and cohort.unit and fitted.unit and cohort.unit != fitted.unit:
+        raise DataError(f"The model's times are in {fitted.unit}, and these in {cohort.unit}.")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.tables import as_numbers
-from jointsurv.errors import DataError, listing
+from jointsurv.errors import DataError, OptionError, listing
 from jointsurv.numerics import Array
 
 DAYS_PER_YEAR = 365.25
@@ -57,7 +57,7 @@ def on_time_axis(column: pd.Series, ids: pd.Index | pd.Series, origin: Array | N
     if column.dtype.kind == "m":
         raise DataError(
             f"Column {column.name!r} holds durations. Divide it by a unit, such as "
-            "pandas.Timedelta(days=1)."
+            "pandas.Timedelta(1, 'D')."
         )
     if holds_dates(column):
         raise DataError(f"Column {column.name!r} holds dates, but the cohort's times are numbers.")
@@ -91,3 +91,29 @@ def merge_near_ties(columns: list[Array]) -> tuple[list[Array], float]:
     is_new = np.diff(distinct, prepend=-np.inf) > tolerance
     merged = distinct[is_new][np.cumsum(is_new) - 1][codes]
     return np.split(merged, np.cumsum([len(column) for column in columns])[:-1]), tolerance
+
+
+def snap(asked: Any, known: Array, tolerance: float) -> Array:
+    """Each time asked about, or else the latest of `known` that is within `tolerance` of it."""
+    known = np.sort(known)
+    nearest = known[np.searchsorted(known, asked + tolerance, "right") - 1]
+    return np.where(np.abs(nearest - asked) <= tolerance, nearest, asked)
+
+
+def read_time(name: str, value: Any) -> float:
+    """One finite time."""
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+        raise OptionError(f"{name}={value!r} should be one number, on the cohort's time axis.")
+    if not np.isfinite(value):
+        raise OptionError(f"{name}={value!r} must be finite.")
+    return float(value)
+
+
+def read_times(times: Any) -> Array:
+    """One finite time or several, as an array."""
+    given = np.atleast_1d(times)
+    if given.size == 0:
+        raise OptionError("times is empty.")
+    if given.ndim > 1 or given.dtype.kind not in "fiu" or not np.isfinite(given).all():
+        raise OptionError("times must be a list of finite numbers, on the cohort's time axis.")
+    return given.astype(float)

@@ -11,7 +11,7 @@ from jointsurv.dating import kernel as k
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.kernel import Parts
 from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Solution, fit_published
-from jointsurv.dating.rules import Rules, Selection, require_independent, select
+from jointsurv.dating.rules import KNOWN, Rules, Selection, require_varied, select
 from jointsurv.errors import (
     DataError,
     FitError,
@@ -92,6 +92,13 @@ class BackCalculation(Estimates):
         spread = {name: self.selection.spread(v, self.people) for name, v in columns.items()}
         return pd.DataFrame(spread, self.selection.cohort.ids)
 
+    @property
+    def unused(self) -> pd.Series:
+        """The reason why a person took no part in the fit, by id."""
+        basis = pd.Series(self.selection.basis, self.selection.cohort.ids, name="reason")
+        basis = basis.replace({KNOWN: "known date and fewer than two counts"})
+        return basis.drop(basis.index[self.people.position])
+
     def refit(self, cohort: Cohort) -> "BackCalculation":
         """The same models fitted to another cohort."""
         if self.solution.likelihood.parts.level:
@@ -113,10 +120,12 @@ class BackCalculation(Estimates):
 
     def summary(self) -> Summary:
         """The estimates and the counts."""
+        left_out = {rule: int(counts.sum()) for rule, counts in self.selection.left_out.items()}
         facts = {
             "people": len(self.people),
-            "not fitted": len(self.selection.cohort) - len(self.people),
+            "not fitted": len(self.unused),
             "counts": len(self.people.time),
+            **{f"left out, {rule}": count for rule, count in left_out.items() if count},
             "treated": int(self.people.treated.sum()),
             "standard errors": self.options["variance"],
             "log-likelihood": f"{self.loglik:.2f}",
@@ -243,7 +252,7 @@ def _check(selection: Selection, people: Histories, parts: Parts, variance: str)
     if selection.covariate_names:
         if not (parts.differences or parts.given_slopes):
             raise OptionError("Covariates act on the slope, and model 3 alone has none.")
-        require_independent(people.covariates, selection.covariate_names)
+        require_varied(people.covariates, selection.covariate_names)
     if variance == "model" and (people.weights != 1).any():
         raise OptionError("With sampling weights only variance='robust' is valid.")
     if parts.exit and not people.treated.any():

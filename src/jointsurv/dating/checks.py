@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.times import DAYS_PER_YEAR
-from jointsurv.dating.rules import KNOWN, REPEATED, as_given, with_columns
+from jointsurv.dating.rules import KNOWN, REPEATED, as_given
 from jointsurv.errors import DataError, OptionError
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def masking(dates: "InfectionDates", share: float, rng: np.random.Generator) -> 
         rules.latest: as_given(cohort, np.where(hidden, latest, selection.latest)),
     }
     counts = {rules.cd4: cohort.visits[rules.cd4].mask(erased)}
-    again = dates.refit(with_columns(cohort, visits=counts, subjects=windows))
+    again = dates.refit(cohort.with_columns(visits=counts, subjects=windows))
     times, scored = again.times, hidden & (again.selection.basis == REPEATED)
     if not scored.any():
         raise DataError("No hidden date has counts at two times after its window.")

@@ -6,7 +6,7 @@ from typing import Any
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import methods
 from jointsurv.dating.priors import SetPointPrior
-from jointsurv.dating.results import InfectionDates, check_seed
+from jointsurv.dating.results import InfectionDates
 from jointsurv.dating.rules import Rules, Selection, select
 from jointsurv.errors import OptionError, check_option, checks_keywords
 from jointsurv.inference.estimates import normal_quantile
@@ -126,5 +126,5 @@ def infection_dates(
     if idle or (covariates and not defaults):
         raise OptionError(f"method={method!r} has no use for {(*idle, 'covariates')[0]}=.")
     selection = select(cohort, Rules(cd4, earliest, latest, treated, known_within, covariates))
-    common = {"method": method, "level": level, "seed": check_seed(seed)}
+    common = {"method": method, "level": level, "seed": seed}
     return fit(selection, {**common, **defaults, **given})

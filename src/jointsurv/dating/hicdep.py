@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from jointsurv.cohort.clean import FileOptions, FilePath
-from jointsurv.cohort.exclusions import FileCohort
-from jointsurv.cohort.hicdep import hicdep_cohort
+from jointsurv.cohort.readers.clean import FileOptions, FilePath
+from jointsurv.cohort.readers.exclusions import FileCohort
+from jointsurv.cohort.readers.hicdep import hicdep_cohort
 from jointsurv.dating.windows import seroconversion_windows
 
 

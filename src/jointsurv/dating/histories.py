@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import rows_of
 
 PER_PERSON = ("position", "lower", "upper", "follow_up", "treated", "weights", "covariates")
 
@@ -87,9 +88,7 @@ class Histories:
 
     def take(self, chosen: Array) -> Self:
         """The people at these increasing places."""
-        counts = self.counts[chosen]
-        rows = np.repeat(self.first[chosen] - np.cumsum(counts) + counts, counts)
-        rows += np.arange(len(rows))
+        counts, rows = self.counts[chosen], rows_of(self.counts, chosen)
         return replace(
             self,
             person=np.repeat(np.arange(len(chosen)), counts),

@@ -12,9 +12,9 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import checks
 from jointsurv.dating.back_calculation import BackCalculation
-from jointsurv.dating.rules import KNOWN, Selection, as_given, with_columns
+from jointsurv.dating.rules import KNOWN, Selection, as_given
 from jointsurv.dating.slopes import Slopes, compare_slopes, lmeed
-from jointsurv.errors import OptionError
+from jointsurv.errors import check_count, check_seed
 from jointsurv.inference.estimates import Estimates
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
@@ -102,8 +102,7 @@ class InfectionDates(Estimates):
         return self.selection.table()
 
     def _drawn_times(self, m: int, seed: int | None) -> list[Array]:
-        if not isinstance(m, int | np.integer) or m < 1:
-            raise OptionError(f"m={m!r} must be a whole number from 1.")
+        check_count("m", m, 1)
         rng = np.random.default_rng([check_seed(self.options["seed"] if seed is None else seed), 1])
         return self._draw(m, rng)
 
@@ -125,7 +124,7 @@ class InfectionDates(Estimates):
         def imputed(times: Array) -> Cohort:
             since = (cohort.visit_time - times[cohort.visit_subject]) * selection.years
             visits = {**counts, "since_infection": since}
-            everyone = with_columns(cohort, visits=visits, subjects={"infected": times})
+            everyone = cohort.with_columns(visits=visits, subjects={"infected": times})
             return everyone.select(cohort.ids[~np.isnan(times)])
 
         return map(imputed, self._drawn_times(m, seed))
@@ -187,10 +186,3 @@ class InfectionDates(Estimates):
         from jointsurv.report.dating import dates_in_windows
 
         return dates_in_windows(self, **options)
-
-
-def check_seed(seed: Any) -> int:
-    """The seed, if it is a whole number from zero."""
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise OptionError(f"seed={seed!r} must be a whole number from 0.")
-    return int(seed)

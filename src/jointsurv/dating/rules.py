@@ -1,21 +1,18 @@
 """The data rules: which counts and people a dating model may use, and why not the others."""
 
-import copy
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.formulas import Rows, build_design, parse, subject_rows
+from jointsurv.cohort.design import build_design
+from jointsurv.cohort.formulas import Rows, parse, subject_rows
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import DAYS_PER_YEAR, YEARS_PER_UNIT
 from jointsurv.dating.histories import Histories
 from jointsurv.errors import (
-    CollinearityError,
     DataError,
     FormulaError,
     OptionError,
@@ -23,7 +20,7 @@ from jointsurv.errors import (
     listing,
 )
 from jointsurv.numerics import Array
-from jointsurv.numerics.linalg import first_dependent
+from jointsurv.numerics.linalg import require_independent
 
 # The count dips and rebounds after infection, and declines steadily only from its set point.
 ACUTE_YEARS = 1 / 3
@@ -226,7 +223,9 @@ def _like_percentages(count: Array, subject: Array, time: Array) -> Array:
     before = np.r_[0, np.where(same, count[:-1], 0)]
     after = np.r_[np.where(same, count[1:], 0), 0]
     same_day = same & (time[1:] == time[:-1])
-    twin = np.maximum(before * np.r_[False, same_day], after * np.r_[same_day, False])
+    twin = np.maximum(
+        np.where(np.r_[False, same_day], before, 0), np.where(np.r_[same_day, False], after, 0)
+    )
     dip = (count <= 60) & (np.minimum(before, after) >= 500)
     return dip | (low & (twin > np.maximum(5 * count, 100)))
 
@@ -262,35 +261,17 @@ def _covariates(cohort: Cohort, text: str, position: Array) -> tuple[list[str], 
     )
     design, matrix = build_design(formula, rows, baseline=True)
     if design.names and len(position):
-        require_independent(matrix, design.names)
+        require_varied(matrix, design.names)
     return design.names, matrix
 
 
-def require_independent(covariates: Array, names: list[str]) -> None:
+def require_varied(covariates: Array, names: list[str]) -> None:
     """Raise `CollinearityError` if a covariate is constant or follows from the others."""
     centred = covariates - covariates[0]
     centred = centred - centred.mean(axis=0)
-    dependent = [names[j] for j in first_dependent(centred.T @ centred)]
-    if dependent:
-        reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "constant"
-        raise CollinearityError(
-            f"The covariate {dependent[0]!r} is {reason} among the people fitted. Drop it."
-        )
+    require_independent(centred.T @ centred, names, "covariate", scope=" among the people fitted")
 
 
 def as_given(cohort: Cohort, times: Array) -> pd.Series:
     """One time for each subject in the form the cohort was given: a date or a number."""
     return pd.Series(times, cohort.ids) if cohort.origin is None else cohort.dates_of(times)
-
-
-def with_columns(
-    cohort: Cohort, *, visits: Mapping[str, Any] | None = None, subjects: Mapping[str, Any]
-) -> Cohort:
-    """A copy of the cohort with these columns added or replaced."""
-    changed = copy.copy(cohort)
-    visits = visits or {}
-    changed.visits = cohort.visits.drop(columns=list(subjects), errors="ignore").assign(**visits)
-    changed.subjects = cohort.subjects.drop(columns=list(visits), errors="ignore").assign(
-        **subjects
-    )
-    return changed

@@ -7,7 +7,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.times import as_dates, origin_dates
-from jointsurv.dating.rules import first_times, read_counts, with_columns
+from jointsurv.dating.rules import first_times, read_counts
 from jointsurv.errors import DataError, checks_keywords, listing
 
 YOUNGEST_AGE = 14
@@ -110,7 +110,7 @@ def seroconversion_windows(
             raise DataError(
                 f"The window {fault} for ids {listing(cohort.ids[wrong])}. Check their dates."
             )
-    return with_columns(cohort, subjects={**columns, **sources})
+    return cohort.with_columns(subjects={**columns, **sources})
 
 
 def _extreme(candidates: dict[str, pd.Series], *, later: bool) -> tuple[pd.Series, pd.Series]:

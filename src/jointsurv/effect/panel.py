@@ -7,11 +7,19 @@ from functools import partial
 from typing import Any
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.formulas import build_design, parse, subject_rows
+from jointsurv.cohort.design import build_design
+from jointsurv.cohort.formulas import parse, subject_rows
 from jointsurv.effect.average import average_effect
 from jointsurv.effect.panel_results import MarkerPanel
 from jointsurv.effect.panel_rows import Analysis, Row
-from jointsurv.errors import JointsurvError, OptionError, UnknownOptionError, choices, listing
+from jointsurv.errors import (
+    JointsurvError,
+    OptionError,
+    UnknownOptionError,
+    check_seed,
+    choices,
+    listing,
+)
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.numerics.parallel import parallel_map, wants_progress
 
@@ -81,6 +89,7 @@ def marker_panel(
     ... # doctest: +SKIP
     """
     require_cohort(cohort)
+    check_seed(seed)
     for name in options.keys() - PASSED_ON:
         valid = [*inspect.signature(marker_panel).parameters, *PASSED_ON]
         raise UnknownOptionError(f"There is no option {name}=. {choices(name, valid)}")

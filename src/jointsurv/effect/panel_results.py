@@ -115,6 +115,8 @@ class MarkerPanel(Summarised):
                 f"The windows start between {tidy['start'].min():.4g} and {tidy['start'].max():.4g}"
                 ", as each marker allows. Give start= to make them one."
             )
+        if gaps := [f"{k} {row.unmeasured:,}" for k, row in self.rows.items() if row.unmeasured]:
+            notes.append(f"Visits without the marker, which are left out: {'; '.join(gaps)}.")
         for label, row in self.rows.items():
             notes += [f"{label}: {note}" for note in row.notes]
             if row.numbers["baseline_sd"].isna().any():

@@ -28,6 +28,7 @@ class Row:
 
     numbers: pd.DataFrame
     notes: tuple[str, ...]
+    unmeasured: int  # visits at which the marker is missing
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,8 @@ class Analysis:
             except FitError as error:
                 numbers["bootstrap_se"] = np.nan
                 notes.append(str(error))
-        return Row(numbers, tuple(notes))
+        measured = data.markers[0].measured(self.cohort)[0]
+        return Row(numbers, tuple(notes), len(self.cohort.visits) - len(measured))
 
     def _again(self, model: str, resample: Cohort) -> pd.Series:
         options = {name: regroup(value, resample) for name, value in self.options.items()}

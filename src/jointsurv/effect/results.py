@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.effect.estimators import Averaged
-from jointsurv.errors import check_option
+from jointsurv.errors import check_count, check_option
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics.linalg import sum_by
@@ -113,6 +113,7 @@ class EffectFit(HazardFit):
         DataFrame
             The mean event `time`, the `estimate` and its `se`, for each period.
         """
+        check_count("pieces", pieces, 1)
         at, place = self.solved.at, self._term(term)
         sets, information = at.equations.sets, at.information[:, place, place]
         event_time = sets.time[sets.event_set]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.errors import FitError, JointsurvError, OptionError
+from jointsurv.errors import FitError, JointsurvError, check_count, check_seed
 from jointsurv.numerics.parallel import parallel_map, replicate_rng, wants_progress
 
 REPLICATES_PER_TASK = 10
@@ -40,8 +40,8 @@ class Bootstrap:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.replicates, int | np.integer) or self.replicates < 2:
-            raise OptionError(f"replicates={self.replicates!r} must be a whole number from 2.")
+        check_count("replicates", self.replicates, 2)
+        check_seed(self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +76,7 @@ class Replicates:
 
 def resample_subjects(cohort: Cohort, rng: np.random.Generator) -> Cohort:
     """As many subjects as the cohort has, drawn with replacement."""
-    # Drawing in an order set by the data keeps the replicates the same under other ids.
-    visit_times = np.bincount(cohort.visit_subject, cohort.visit_time, len(cohort))
-    order = np.lexsort((visit_times, cohort.entry_time, cohort.status, cohort.exit_time))
-    return cohort.resample(order[rng.integers(len(cohort), size=len(cohort))])
+    return cohort.resample(cohort.outcome_order()[rng.integers(len(cohort), size=len(cohort))])
 
 
 def bootstrap(

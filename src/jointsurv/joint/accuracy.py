@@ -10,7 +10,14 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.cohort.tables import as_numbers
-from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, listing
+from jointsurv.errors import (
+    DataError,
+    OptionError,
+    check_count,
+    check_option,
+    checks_keywords,
+    listing,
+)
 from jointsurv.inference.estimates import Estimates, influence_covariance, normal_quantile
 from jointsurv.inference.summary import Summary
 from jointsurv.joint.window import Window
@@ -194,8 +201,7 @@ class Accuracy(Estimates):
         Groups are of equal size, except that equal risks stay together. The interval is Wilson's,
         on the group's effective sample size.
         """
-        if not isinstance(groups, int | np.integer) or groups < 1:
-            raise OptionError(f"groups={groups!r} must be a whole number from 1.")
+        check_count("groups", groups, 1)
         window, z, tables = self.window, normal_quantile(level), {}
         for name, risk in self.risks.items():
             cuts = np.quantile(risk, np.arange(1, groups) / groups, method="inverted_cdf")

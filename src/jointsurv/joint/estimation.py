@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from jointsurv.errors import CollinearityError, ConvergenceError, SeparationError, listing
+from jointsurv.errors import ConvergenceError, SeparationError, listing
 from jointsurv.joint.baselines import Steps
 from jointsurv.joint.likelihood import Blocks, Evaluation, FollowUp, Rule, evaluate, plug_in_terms
 from jointsurv.joint.structure import Structure
 from jointsurv.numerics import Array
-from jointsurv.numerics.linalg import first_dependent
+from jointsurv.numerics.linalg import require_independent
 from jointsurv.numerics.solvers import Convergence, minimize
 
 RULES = (
@@ -140,10 +140,7 @@ def _two_stage(
     initial = objective(parameters[own])[2]
     # The baseline goes first, so that the term which is blamed is one that the user wrote.
     order = np.argsort(own < model.baseline_first[0], kind="stable")
-    dependent = [names[j] for j in own[order][first_dependent(initial[np.ix_(order, order)], 1e-9)]]
-    if dependent:
-        reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "constant"
-        raise CollinearityError(f"The term {dependent[0]!r} is {reason}. Drop it.")
+    require_independent(initial[np.ix_(order, order)], [names[j] for j in own[order]], "term", 1e-9)
     found, record = minimize(objective, parameters[own], tolerance=1e-6, max_iterations=60)
     shrunk = np.diag(np.linalg.inv(initial)) / _variances(latest)
     runaway = own[np.argsort(shrunk, kind="stable")][: (shrunk < 1e-5).sum()]

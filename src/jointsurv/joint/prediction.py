@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from jointsurv.cohort.formulas import Design, subject_rows
+from jointsurv.cohort.design import Design
+from jointsurv.cohort.formulas import subject_rows
+from jointsurv.errors import check_seed
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.joint import kernels
 from jointsurv.joint.baselines import Steps
@@ -51,7 +53,7 @@ class Forecaster:
         self.subjects = Subjects(parts, centred / model.scale[count:], *history)
         if level is not None:
             normal_quantile(level)
-            rng = np.random.default_rng(seed)
+            rng = np.random.default_rng(check_seed(seed))
             self.draws = _draw_parameters(model, parameters, covariance, rng)
             self.points = _stratified_normals(marker.n_random, rng)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Design
+from jointsurv.cohort.design import Design
 from jointsurv.errors import OptionError
 from jointsurv.inference.bootstrap import Replicates
 from jointsurv.inference.estimates import Estimates, influence_covariance

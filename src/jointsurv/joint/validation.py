@@ -8,7 +8,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
-from jointsurv.errors import JointsurvError, OptionError, checks_keywords
+from jointsurv.errors import JointsurvError, OptionError, check_count, checks_keywords
 from jointsurv.joint.accuracy import Accuracy, by_name, risks_of
 from jointsurv.joint.window import Window
 from jointsurv.numerics import Array
@@ -59,9 +59,7 @@ def cross_validate(
                 f"{name!r} cannot be fitted again: give a fit of cox or joint_model, or a function "
                 "of the training and the held-out cohort. accuracy scores fixed risks."
             )
-    people = len(np.unique(cohort.lineage))
-    if not isinstance(folds, int | np.integer) or not 2 <= folds <= people:
-        raise OptionError(f"folds={folds!r} must be a whole number from 2 to {people}.")
+    check_count("folds", folds, 2, len(np.unique(cohort.lineage)))
     fold = pd.Series(_deal(cohort, folds, np.random.default_rng(seed)), cohort.ids, name="fold")
     task = partial(_held_out, cohort, named, window, fold)
     parts = parallel_map(task, np.unique(fold[window.cohort.ids]).tolist(), n_jobs=n_jobs)
@@ -71,10 +69,7 @@ def cross_validate(
 def _deal(cohort: Cohort, folds: int, rng: np.random.Generator) -> Array:
     """Each subject's fold, from one; copies of one person share it."""
     _, first, person = np.unique(cohort.lineage, return_index=True, return_inverse=True)
-    # Dealing in an order set by the data keeps the folds the same under other ids.
-    visit_times = np.bincount(cohort.visit_subject, cohort.visit_time, len(cohort))
-    keys = visit_times, cohort.entry_time, cohort.exit_time, cohort.status
-    order = np.lexsort([key[first] for key in keys])
+    order = np.argsort(np.argsort(cohort.outcome_order())[first])
     rounds = rng.random((-(-len(first) // folds), folds)).argsort(axis=1)
     fold = np.empty(len(first), dtype=np.intp)
     fold[order] = rounds.ravel()[: len(first)] + 1

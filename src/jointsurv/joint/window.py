@@ -4,11 +4,11 @@ import numpy as np
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.groups import Grouping, group_codes
+from jointsurv.cohort.times import read_time
 from jointsurv.errors import HorizonError, NoEventsError, listing
 from jointsurv.numerics import Array
 from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.counts import Timeline
-from jointsurv.survival.prediction import read_time
 
 
 class Window:
@@ -38,7 +38,8 @@ class Window:
         require_cohort(cohort)
         status = cohort.cause_status(cause)
         self.cause = list(cohort.causes)[status - 1]
-        self.landmark, self.horizon = read_time("landmark", landmark), read_time("horizon", horizon)
+        asked = np.array([read_time("landmark", landmark), read_time("horizon", horizon)])
+        self.landmark, self.horizon = landmark, horizon = cohort.snap(asked).tolist()
         span = f"({self.landmark:g}, {self.horizon:g}]"
         if self.horizon <= self.landmark:
             raise HorizonError(

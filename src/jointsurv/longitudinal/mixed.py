@@ -5,21 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.formulas import build_design, measurements, parse, visit_rows
+from jointsurv.cohort.design import build_design
+from jointsurv.cohort.formulas import measurements, parse, visit_rows
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.errors import (
-    CollinearityError,
     FitError,
     FormulaError,
     check_option,
     checks_keywords,
-    listing,
 )
 from jointsurv.longitudinal.likelihood import NEGLIGIBLE, Solution, fit_mixed
 from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Specification
 from jointsurv.longitudinal.results import MixedCall, MixedFit
 from jointsurv.numerics import Array
-from jointsurv.numerics.linalg import first_dependent
+from jointsurv.numerics.linalg import require_independent
 
 
 @checks_keywords
@@ -100,10 +99,7 @@ def _solve(model: Specification, data: Measurements, weights: Array, method: str
         ("fixed", model.fixed, data.fixed),
         ("random", model.random, data.random),
     ):
-        dependent = [design.names[j] for j in first_dependent(matrix.T @ matrix, 1e-14)]
-        if dependent:
-            reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "zero"
-            raise CollinearityError(f"The {kind} effect {dependent[0]!r} is {reason}. Drop it.")
+        require_independent(matrix.T @ matrix, design.names, f"{kind} effect", 1e-14)
     solution = fit_mixed(
         data.fixed,
         data.random,

@@ -8,7 +8,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Column, Design, Expression, Rows, subject_rows
+from jointsurv.cohort.design import Column, Design
+from jointsurv.cohort.formulas import Expression, Rows, subject_rows
 from jointsurv.errors import DataError, FormulaError
 from jointsurv.numerics import Array
 

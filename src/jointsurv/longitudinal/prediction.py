@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Design, Expression, measurements, visit_rows
+from jointsurv.cohort.design import Design
+from jointsurv.cohort.formulas import Expression, measurements, visit_rows
 from jointsurv.longitudinal.likelihood import Solution, shrinkage
 from jointsurv.longitudinal.paths import Path, SeparatedDesign, separate
 from jointsurv.numerics import Array

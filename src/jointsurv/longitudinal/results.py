@@ -10,7 +10,8 @@ from scipy.linalg import block_diag
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.formulas import Expression, measurements
 from jointsurv.cohort.groups import Grouping, for_new_subjects, group_codes, regroup
-from jointsurv.errors import DataError, OptionError, check_option, listing
+from jointsurv.cohort.times import read_times
+from jointsurv.errors import DataError, check_option, listing
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.inference.summary import Summary
 from jointsurv.longitudinal.paths import PREDICT_FROM, Path, pieces_at, separate
@@ -162,9 +163,7 @@ class MixedFit(Estimates):
         """The fitted groups, each with the measurements of its members in `cohort`."""
         if cohort is self.cohort:
             return list(self.groups)
-        require_cohort(cohort)
-        if cohort.unit and self.cohort.unit and cohort.unit != self.cohort.unit:
-            raise DataError(f"The model's time is in {self.cohort.unit}, not {cohort.unit}.")
+        require_cohort(cohort, self.cohort)
         data = measure(self.model, cohort)
         if self.call.by is None:
             return [replace(self.groups[0], data=data)]
@@ -212,7 +211,8 @@ class MixedFit(Estimates):
             at = data if times is None else self._on_grid(cohort, data, times)
             predictor = Predictor(data, solution, history=predict_from == "history")
             start = data.time if predictor.history else np.full(len(predictor.rows), -np.inf)
-            piece = pieces_at(data.subject[predictor.rows], start, at.subject, at.time, side="left")
+            when = at.time if times is None else cohort.snap(at.time)
+            piece = pieces_at(data.subject[predictor.rows], start, at.subject, when, side="left")
             population = at.fixed @ solution.alpha
             own = np.where(piece < 0, 0, (at.random * predictor.effects[piece]).sum(axis=1))
             table = {cohort.roles.id: cohort.ids[at.subject], cohort.roles.time: at.time}
@@ -222,9 +222,7 @@ class MixedFit(Estimates):
         return pd.concat(tables).sort_values(cohort.roles.id, kind="stable", ignore_index=True)
 
     def _on_grid(self, cohort: Cohort, data: Measurements, times: Any) -> Measurements:
-        times = np.atleast_1d(np.asarray(times, dtype=float))
-        if times.ndim != 1 or not np.isfinite(times).all():
-            raise OptionError("times must be a list of finite numbers.")
+        times = read_times(times)
         subjects = np.arange(len(cohort)) if self.call.by is None else np.unique(data.subject)
         x, z = (
             (design.subject_part(cohort)[subjects, None] * design.time_part(times)).reshape(

@@ -1,7 +1,10 @@
 """Small pieces of linear algebra that several models need."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from jointsurv.errors import CollinearityError, listing
 from jointsurv.numerics import Array
 
 
@@ -19,6 +22,21 @@ def first_dependent(gram: Array, tolerance: float = 1e-11) -> list[int]:
             return [column, *np.flatnonzero(np.abs(shares) > 1e-6).tolist()]
         left -= np.outer(left[column], left[column]) / left[column, column]
     return []
+
+
+def require_independent(
+    gram: Array, names: Sequence[str], kind: str, tolerance: float = 1e-11, scope: str = ""
+) -> None:
+    """Raise `CollinearityError`, naming the first column of X that adds nothing to the others."""
+    if dependent := [names[j] for j in first_dependent(gram, tolerance)]:
+        reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "constant"
+        raise CollinearityError(f"The {kind} {dependent[0]!r} is {reason}{scope}. Drop it.")
+
+
+def rows_of(counts: Array, chosen: Array) -> Array:
+    """The rows of the `chosen` groups, where groups lie end to end with `counts` rows each."""
+    first, sizes = (np.cumsum(counts) - counts)[chosen], counts[chosen]
+    return np.repeat(first - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
 
 
 def sum_by(codes: Array, values: Array, size: int) -> Array:

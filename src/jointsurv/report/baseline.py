@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.exclusions import FileCohort
 from jointsurv.cohort.formulas import measurements, parse_expression
+from jointsurv.cohort.readers.exclusions import FileCohort
 from jointsurv.errors import DataError
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array

@@ -8,12 +8,13 @@ import pandas as pd
 from scipy.special import ndtri
 
 from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.times import read_time
 from jointsurv.errors import DataError, HorizonError
 from jointsurv.joint.accuracy import Accuracy
 from jointsurv.joint.results import JointFit
 from jointsurv.report.style import BLUE, GREY, ORANGE, RED, literal, panels, styled
 from jointsurv.survival.kaplan_meier import kaplan_meier
-from jointsurv.survival.prediction import Request, read_time
+from jointsurv.survival.prediction import Request
 
 BAND = {"alpha": 0.18, "linewidth": 0}
 

@@ -29,7 +29,7 @@ class CensoredAgain:
     def sample(self, rng: np.random.Generator | int = 0) -> Cohort:
         """One censored copy, from a generator or a seed."""
         cohort, roles = self.cohort, self.cohort.roles
-        cohort.cause_status(next(iter(cohort.causes), None))
+        cohort.require_follow_up()
         times = np.ravel(self.censoring(cohort.subjects, np.random.default_rng(rng)))
         if not (times > cohort.entry_time).all():
             early = listing(cohort.ids[~(times > cohort.entry_time)])

@@ -4,7 +4,6 @@ Numeric times are years since infection, so every true date is zero. The dating 
 differences between one person's times, and gain nothing from that.
 """
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,59 +15,17 @@ from scipy.special import log_ndtr, ndtr
 from jointsurv.cohort import datasets
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.times import DAYS_PER_YEAR
-from jointsurv.dating.rules import ACUTE_YEARS, Rules, as_given, select
+from jointsurv.dating.rules import ACUTE_YEARS
 from jointsurv.errors import OptionError, check_option
 from jointsurv.numerics import Array
 from jointsurv.numerics.normal import log_density
+from jointsurv.simulate.infections import CORRELATION, SET_POINT_SD, Infections, KnownLaw, Person
 
-SET_POINT_SD, HIGHEST_ROOT = 3.0, 80.0
-CORRELATION = -1.6 / (3.0 * 1.2)
-
-
-@dataclass(frozen=True, eq=False)
-class Infections:
-    """A cohort for `infection_dates`, and apart from it what only the simulation knows.
-
-    Attributes
-    ----------
-    cohort : Cohort
-        With columns `cd4`, `earliest`, `latest` and `treated`.
-    truth : DataFrame
-        By id: `infected`, `prevalent`, `delay` in years, and if synthetic `set_point` and `slope`.
-    """
-
-    cohort: Cohort
-    truth: pd.DataFrame
-    law: "_Synthetic | None" = None
-
-    def bayes_dates(self) -> pd.DataFrame:
-        """Posterior means and 95% intervals under the true law: no method has a lower RMSE.
-
-        The end of follow-up is taken to say nothing of the date, and a count's rounding and its
-        floor at zero are ignored.
-        """
-        if self.law is None:
-            raise OptionError("Real counts have no known law, and so no Bayes dates.")
-        return self.law.posterior(self).apply(lambda times: as_given(self.cohort, times.to_numpy()))
-
-    def score(self, dates: pd.DataFrame) -> dict[str, float]:
-        """How well `dates` place the prevalent cases. Errors are in the delay, in years."""
-        truth = self.truth[self.truth["prevalent"]]
-        year = 1 if self.cohort.origin is None else pd.Timedelta(days=DAYS_PER_YEAR)
-        error, most, least = (
-            (truth["infected"] - dates.loc[truth.index, name]) / year
-            for name in ("estimate", "lower", "upper")
-        )
-        return {
-            "rmse": np.sqrt((error**2).mean()),
-            "bias": error.mean(),
-            "coverage": 100 * ((least <= 0) & (most >= 0)).mean(),
-            "width": (most - least).mean(),
-        }
+HIGHEST_ROOT = 80.0
 
 
 def _assemble(
-    law: "_Synthetic", times: Array, counts: Array, seen: Array, people: pd.DataFrame
+    law: KnownLaw, times: Array, counts: Array, seen: Array, people: pd.DataFrame
 ) -> Infections:
     person = np.nonzero(seen)[0]
     visits = pd.DataFrame({"id": person, "time": times[seen], "cd4": counts[seen]})
@@ -94,60 +51,8 @@ def _counts(rng: np.random.Generator, roots: Array, sigma: float) -> Array:
     return np.round(np.maximum(rng.normal(roots, sigma), 0) ** 2)
 
 
-class _Synthetic(ABC):
-    """What the two synthetic designs share: the best dates that their own law allows."""
-
-    set_point: float
-    slope: float
-    slope_sd: float
-    sigma: float
-
-    @abstractmethod
-    def _delays(self, lower: float, upper: float) -> Array:
-        """An even grid of the delays that a window allows."""
-
-    @abstractmethod
-    def _log_rest(self, delay: Array, slope: Array, person: "_Person", roots: Array) -> Array:
-        """The log density of the delay, the window and the exit, given the slope."""
-
-    def posterior(self, sample: Infections) -> pd.DataFrame:
-        """Each date's mean and limits, from a grid in the delay and the slope."""
-        selection = select(sample.cohort, Rules("cd4", "earliest", "latest", "treated", 0, ""))
-        people, lines = selection.histories, selection.histories.lines
-        on_slope = CORRELATION * SET_POINT_SD / self.slope_sd
-        level_var = SET_POINT_SD**2 * (1 - CORRELATION**2) + self.sigma**2 / people.counts
-        precision = self.slope_sd**-2 + lines.time_time / self.sigma**2
-        centre = (self.slope / self.slope_sd**2 + lines.time_root / self.sigma**2) / precision
-        gap = lines.mean_root - self._set_points(sample)[people.position]
-        normal, delays = np.linspace(-5, 5, 101), np.tile(people.lower[:, None], 3)
-        for i in np.flatnonzero(~people.known):
-            slope = centre[i] + normal / np.sqrt(precision[i])
-            delay = self._delays(people.lower[i], people.upper[i])
-            level = on_slope * (slope - self.slope) + slope * (delay[:, None] + lines.mean_time[i])
-            person = _Person(people.upper[i], people.follow_up[i], people.treated[i])
-            roots = people.root[people.first[i] :][: people.counts[i]]
-            log_mass = self._log_rest(delay[:, None], slope, person, roots)
-            log_mass = log_mass - normal**2 / 2 - (gap[i] - level) ** 2 / (2 * level_var[i])
-            mass = np.exp(log_mass - log_mass.max()).sum(axis=1)
-            mass /= mass.sum()
-            limits = np.interp([0.975, 0.025], np.cumsum(mass) - mass / 2, delay)
-            delays[i] = mass @ delay, *limits
-        times = selection.first_count[:, None] - selection.spread(delays)
-        return pd.DataFrame(times, sample.cohort.ids, ["estimate", "lower", "upper"])
-
-    def _set_points(self, sample: Infections) -> Array:
-        return np.full(len(sample.cohort), self.set_point)
-
-
 @dataclass(frozen=True)
-class _Person:
-    upper: float
-    follow_up: float
-    treated: bool
-
-
-@dataclass(frozen=True)
-class TaffeMayDesign(_Synthetic):
+class TaffeMayDesign(KnownLaw):
     """Section 4 of Taffé and May (2008).
 
     Root counts start at 30 and fall by 2.1 a year, with quarterly visits for 20 years. Treatment
@@ -199,7 +104,7 @@ class TaffeMayDesign(_Synthetic):
     def _delays(self, lower: float, upper: float) -> Array:
         return np.arange(0.25, min(upper, 8.1), 0.25)
 
-    def _log_rest(self, delay: Array, slope: Array, person: _Person, roots: Array) -> Array:
+    def _log_rest(self, delay: Array, slope: Array, person: Person, roots: Array) -> Array:
         def threshold_below(count: float) -> Array:
             if not 50 <= count < 350:
                 return np.full(len(slope), float(count >= 350))
@@ -215,7 +120,7 @@ class TaffeMayDesign(_Synthetic):
 
 
 @dataclass(frozen=True)
-class SwissLikeDesign(_Synthetic):
+class SwissLikeDesign(KnownLaw):
     """A synthetic prevalent cohort with the margins that Taffé and May report of the Swiss one.
 
     Windows are about 14 years wide and say little of the date. The delay is gamma, and shorter
@@ -315,7 +220,7 @@ class SwissLikeDesign(_Synthetic):
     def _delays(self, lower: float, upper: float) -> Array:
         return lower + (upper - lower) * (np.arange(80) + 0.5) / 80
 
-    def _log_rest(self, delay: Array, slope: Array, person: _Person, roots: Array) -> Array:
+    def _log_rest(self, delay: Array, slope: Array, person: Person, roots: Array) -> Array:
         rate = 3 / _delay_scale(self.mean_delay) * np.exp(-0.15 * (slope - self.slope))
         z = (_log_exit(roots[0], slope - self.slope) - np.log(person.follow_up)) / 1.091
         exit = log_density(z) if person.treated else log_ndtr(z)

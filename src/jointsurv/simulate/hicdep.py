@@ -52,7 +52,7 @@ def hicdep_tables(cohort: Cohort, seed: int = 0) -> dict[str, pd.DataFrame]:
     shares = counts.sample(frac=0.1, random_state=rng)
     shares = shares.assign(CD4_V=np.minimum(shares["CD4_V"] // 20, 60), CD4_U=2)
     therapy = pd.DataFrame({"PATIENT": names, "ART_SD": people["treated"], "ART_START_RS": 30})
-    prophylaxis = therapy.assign(ART_SD=people["earliest"] - 400 * pd.Timedelta(days=1))
+    prophylaxis = therapy.assign(ART_SD=people["earliest"] - pd.Timedelta(400, "D"))
     episodes = [
         therapy.dropna().assign(ART_ID="J05AF01"),
         therapy.dropna().assign(ART_ID="J05AF05"),

@@ -12,10 +12,10 @@ from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.summary import Summary
 from jointsurv.survival import diagnostics
+from jointsurv.survival.cox_forecast import cox_forecast
 from jointsurv.survival.data import Markers, check_window, hazard_data
 from jointsurv.survival.equations import TIES, Equations, Evaluation, require_identified, solve
 from jointsurv.survival.influence import Solved
-from jointsurv.survival.prediction import cox_forecast
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
 from jointsurv.survival.variance import Call, read_variance

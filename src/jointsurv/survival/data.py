@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.formulas import Design, build_design, parse, subject_rows
+from jointsurv.cohort.design import Design, build_design
+from jointsurv.cohort.formulas import parse, subject_rows
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.errors import FormulaError, NoEventsError, OptionError, check_option, listing
 from jointsurv.longitudinal.paths import PREDICT_FROM, Marker, Path, pieces_at

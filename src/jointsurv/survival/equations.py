@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from jointsurv.errors import CollinearityError, SeparationError, listing
+from jointsurv.errors import CollinearityError, SeparationError
 from jointsurv.numerics import Array
 from jointsurv.numerics.exponential import LARGEST_EXPONENT
-from jointsurv.numerics.linalg import first_dependent
+from jointsurv.numerics.linalg import require_independent
 from jointsurv.numerics.solvers import Convergence, find_root
 from jointsurv.survival import kernels
 from jointsurv.survival.risk_sets import RiskSets
@@ -127,12 +127,8 @@ def require_identified(sets: RiskSets, names: list[str]) -> None:
             )
     moments = sets.null_moments[0]
     second = np.tensordot(sets.mass / moments[:, 0, 0], moments[:, 1:, 1:], 1)
-    dependent = [names[j] for j in first_dependent(second - (sets.mean.T * sets.mass) @ sets.mean)]
-    if dependent:
-        raise CollinearityError(
-            f"Within risk sets, {dependent[0]!r} is a combination of {listing(dependent[1:])}. "
-            "Drop one of them."
-        )
+    within = second - (sets.mean.T * sets.mass) @ sets.mean
+    require_independent(within, names, "term", scope=" within risk sets")
 
 
 def solve(equations: Equations) -> tuple[Evaluation, Convergence]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.groups import Grouping, group_codes
+from jointsurv.cohort.times import read_times, snap
 from jointsurv.errors import OptionError, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
 from jointsurv.inference.summary import Summary
@@ -41,11 +42,11 @@ def kaplan_meier(
     KaplanMeierFit
     """
     require_cohort(cohort)
-    cohort.cause_status(next(iter(cohort.causes), None))
+    cohort.require_follow_up()
     codes, labels = group_codes(cohort, by, "by")
     z = normal_quantile(level)
     curves = {label: _curve(cohort, codes == code, z) for code, label in enumerate(labels)}
-    return KaplanMeierFit(curves, grouped=by is not None, unit=cohort.unit)
+    return KaplanMeierFit(curves, by is not None, cohort.unit, cohort.tolerance)
 
 
 def _curve(cohort: Cohort, own: Array, z: float) -> pd.DataFrame:
@@ -103,6 +104,7 @@ class KaplanMeierFit(Summarised):
     curves: dict[Any, pd.DataFrame]
     grouped: bool
     unit: str | None
+    tolerance: float
 
     def _joined(self, tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(tables) if self.grouped else tables["all"]
@@ -113,12 +115,13 @@ class KaplanMeierFit(Summarised):
 
     def at(self, times: Any) -> pd.DataFrame:
         """`survival` with its error and interval at given times; NaN past the last exit."""
-        times = np.atleast_1d(np.asarray(times, dtype=float))
+        times = read_times(times)
         tables = {}
         for label, curve in self.curves.items():
             steps = curve[["survival", "se", "lower", "upper"]]
-            values = np.vstack([[1, 0, 1, 1], steps])[curve.index.searchsorted(times, "right")]
-            values[(times > curve.index[-1]) & (values[:, 0] > 0)] = np.nan
+            when = snap(times, curve.index.to_numpy(), self.tolerance)
+            values = np.vstack([[1, 0, 1, 1], steps])[curve.index.searchsorted(when, "right")]
+            values[(when > curve.index[-1]) & (values[:, 0] > 0)] = np.nan
             tables[label] = pd.DataFrame(values, pd.Index(times, name="time"), steps.columns)
         return self._joined(tables)
 

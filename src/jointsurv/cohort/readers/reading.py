@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.clean import (
+from jointsurv.cohort.readers.clean import (
     FileOptions,
     FilePath,
     as_list,
@@ -16,8 +16,8 @@ from jointsurv.cohort.clean import (
     require_one_spelling,
     settle_ids,
 )
-from jointsurv.cohort.dates import refuse_numbered_dates
-from jointsurv.cohort.exclusions import FileCohort, Sieve
+from jointsurv.cohort.readers.dates import refuse_numbered_dates
+from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
 from jointsurv.errors import DataError, check_option, listing
 
 

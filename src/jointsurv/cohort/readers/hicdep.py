@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.clean import (
+from jointsurv.cohort.readers.clean import (
     FileOptions,
     FilePath,
     as_list,
@@ -16,16 +16,16 @@ from jointsurv.cohort.clean import (
     require_columns,
     require_one_spelling,
 )
-from jointsurv.cohort.dates import checked_dates
-from jointsurv.cohort.exclusions import FileCohort, Sieve
-from jointsurv.cohort.files import SUFFIXES, plain_name
+from jointsurv.cohort.readers.dates import checked_dates
+from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
+from jointsurv.cohort.readers.files import SUFFIXES, plain_name
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import origin_dates
 from jointsurv.errors import DataError, listing
 
 ID = "PATIENT"
 UNKNOWN_DATE = pd.Timestamp("1911-11-11")
-DAY = pd.Timedelta(days=1)
+DAY = pd.Timedelta(1, "D")
 # Each table's required fields, and then the others that are used.
 FIELDS = {
     "tblBAS": (

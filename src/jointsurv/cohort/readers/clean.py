@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jointsurv.cohort.cells import Cells, Conventions, decimal_mark, whole_if_possible
-from jointsurv.cohort.files import Sheet, open_sheet, plain_name
+from jointsurv.cohort.readers.cells import Cells, Conventions, decimal_mark, whole_if_possible
+from jointsurv.cohort.readers.files import Sheet, open_sheet, plain_name
 from jointsurv.errors import DataError, UnknownOptionError, check_option, choices, listing
 
 FilePath: TypeAlias = str | os.PathLike[str]

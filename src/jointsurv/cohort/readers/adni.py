@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from jointsurv.cohort.clean import (
+from jointsurv.cohort.readers.clean import (
     FileOptions,
     FilePath,
     Names,
@@ -13,8 +13,8 @@ from jointsurv.cohort.clean import (
     require_columns,
     settle_ids,
 )
-from jointsurv.cohort.dates import checked_dates
-from jointsurv.cohort.exclusions import FileCohort, Sieve
+from jointsurv.cohort.readers.dates import checked_dates
+from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import YEAR
 from jointsurv.errors import DataError, OptionError, check_option, listing

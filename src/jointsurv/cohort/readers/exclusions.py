@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.clean import as_list, as_text
 from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.readers.clean import as_list, as_text
 from jointsurv.errors import DataError, listing
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jointsurv.cohort.dates import DATE, read_dates
+from jointsurv.cohort.readers.dates import DATE, read_dates
 from jointsurv.errors import DataError, listing
 from jointsurv.numerics import Array
 
