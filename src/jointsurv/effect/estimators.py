@@ -117,14 +117,16 @@ class Averaged(Solved):
         weights = adjoint.set_multipliers(at, at.inverse.T @ gradient)
         routes = {RISK_SETS: adjoint.through_residuals(at, weights, traced)}
         if self.method != "ipcw":
-            of_log = -weights[:, averaged] * at.residual[:, averaged, None]
+            sets = at.equations.sets
+            own = weights.followed[:, np.searchsorted(sets.followed, averaged)]
+            of_log = -own * at.residual[:, averaged, None]
             if self.method == "scaled":
-                of_coefficient = direct - at.information[:, averaged] @ weights
+                information = at.information_of(averaged)
+                of_coefficient = direct - information[..., sets.followed] @ weights.followed
+                of_coefficient -= information[..., sets.pooled] @ weights.pooled
                 of_log -= of_coefficient * at.coefficients[:, averaged, None]
             of_variance = self.variance.pullback(of_log / self.variance.values[..., None])
-            routes[VARIANCE] = adjoint.through_variance(
-                at.equations.sets, averaged, of_variance, traced
-            )
+            routes[VARIANCE] = adjoint.through_variance(sets, averaged, of_variance, traced)
         return routes
 
 

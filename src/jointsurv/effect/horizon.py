@@ -11,7 +11,7 @@ from jointsurv.numerics import Array
 from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.counts import Timeline, reciprocal
 from jointsurv.survival.data import HazardData, check_window
-from jointsurv.survival.equations import require_identified
+from jointsurv.survival.equations import require_varying
 from jointsurv.survival.risk_sets import RiskSets, risk_sets
 
 # A group that is still recruiting needs this many at risk, or one death could end its curve.
@@ -74,8 +74,8 @@ def supported_window(
     end = latest if horizon is None else min(float(horizon), latest)
     if end <= begin:
         raise HorizonError(f"No usable time lies between {begin:g} and {end:g}: {limit}.")
-    sets = risk_sets(data, begin + slack, end + slack, censoring)
-    require_identified(sets, data.names)
+    sets = risk_sets(data, begin + slack, end + slack, censoring, averaged)
+    require_varying([data.names[j] for j in averaged], sets.variance[:, averaged].max(axis=0) > 0)
 
     # An effect is undefined while everyone at risk has the same value.
     varying = [sets.time[sets.variance[:, term] > 0] for term in averaged]
@@ -91,7 +91,7 @@ def supported_window(
     if varying[shortest].max() < sets.time.max():
         latest = end = float(varying[shortest].max())
         limit = f"{data.names[averaged[shortest]]!r} no longer varies among those at risk"
-        sets = risk_sets(data, begin + slack, end + slack, censoring)
+        sets = risk_sets(data, begin + slack, end + slack, censoring, averaged)
     if horizon is not None and horizon > latest + slack:
         raise HorizonError(
             f"horizon={horizon} is more than the data support: {limit}. The last usable time is "

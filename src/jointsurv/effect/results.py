@@ -115,7 +115,7 @@ class EffectFit(HazardFit):
         """
         check_count("pieces", pieces, 1)
         at, place = self.solved.at, self._term(term)
-        sets, information = at.equations.sets, at.information[:, place, place]
+        sets, information = at.equations.sets, at.information_of(place)[:, place]
         event_time = sets.time[sets.event_set]
         edges = np.quantile(event_time, np.arange(1, pieces) / pieces, method="inverted_cdf")
         weight = np.bincount(sets.event_set, sets.event_weight**2) / sets.mass

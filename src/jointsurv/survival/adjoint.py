@@ -6,6 +6,7 @@ themselves, the censoring weights, and the features that the marker models predi
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,11 +35,20 @@ class Sensitivity:
     features: Array
 
 
-def set_multipliers(at: Evaluation, multiplier: Array) -> Array:
-    """The weight that λ′U puts on each set's residual: set by term by estimate."""
-    equations = at.equations
-    spread = equations.membership[:, :, None] * multiplier[:, None, :]
-    return np.tensordot(equations.instrument, spread, 1)
+class Multipliers(NamedTuple):
+    """The weight that some estimates (the last axis) put on each set's residual of each term."""
+
+    followed: Array  # set by term
+    pooled: Array  # by term, the same in every set
+
+
+def set_multipliers(at: Evaluation, multiplier: Array) -> Multipliers:
+    """Those of λ′U."""
+    equations, followed = at.equations, at.equations.followed
+    membership = equations.membership[followed][:, equations.sets.followed]
+    spread = membership[:, :, None] * multiplier[followed, None, :]
+    by_set = np.tensordot(equations.instrument[:, followed], spread, 1)
+    return Multipliers(by_set, multiplier[equations.pooled])
 
 
 def _with_gradient(forms: Array, slopes: Array, traced: Array) -> Array:
@@ -52,7 +62,7 @@ def _with_gradient(forms: Array, slopes: Array, traced: Array) -> Array:
 
 
 def _at_events(sets: RiskSets, forms: Array, weight: Array) -> Array:
-    features = sets.members.features[sets.event_member] * weight[:, None]
+    features = sets.event_features[:, : sets.members.lead] * weight[:, None]
     flat = forms.reshape(*forms.shape[:2], -1)[sets.event_set]
     return (features[:, None] @ flat).reshape(len(features), *forms.shape[2:])
 
@@ -63,20 +73,34 @@ def _by_group(sets: RiskSets, of_events: Array) -> Array:
     return sum_by(cell, of_events, shape[0] * shape[1]).reshape(*shape, -1)
 
 
-def through_residuals(at: Evaluation, weights: Array, traced: Array) -> Sensitivity:
-    """The sensitivity of Σₖ weights[k]′residual[k] at fixed coefficients.
+def through_residuals(
+    at: Evaluation, weights: Multipliers, traced: Array, scale: Array | float = 1.0
+) -> Sensitivity:
+    """The sensitivity of Σₖ scale[k]·weights[k]′residual[k] at fixed coefficients.
 
     With no more than this, the variance is Lin and Wei's sandwich.
     """
-    sets = at.equations.sets
+    sets, count = at.equations.sets, weights.pooled.shape[1]
+    lead, any_pooled = sets.members.lead, len(sets.pooled) > 0
 
     def comparison(drift: Array) -> Array:
         # drift[0]·weights′(mean - u): what one more unit of risk does to the expected value,
-        # written as a linear form in the features.
-        forms = weights.take(np.maximum(sets.owner - 1, 0), axis=1)
-        forms *= (-drift[:, :1] * sets.loading)[:, :, None]
-        forms[:, :1] = drift[:, None, 1:] @ weights
+        # written as a linear form in the leading features. The pooled terms' share of u is the
+        # same in every set, so a last column gathers what is to multiply it.
+        drift = drift * np.reshape(scale, (-1, 1))
+        forms = np.zeros((len(drift), lead, count + any_pooled))
+        loading = -drift[:, :1] * sets.loading[:, 1:lead]
+        forms[:, 1:, :count] = weights.followed[:, sets.row[1:] - 1] * loading[:, :, None]
+        forms[:, :1, :count] = drift[:, None, sets.followed + 1] @ weights.followed
+        if any_pooled:
+            forms[:, 0, :count] += drift[:, sets.pooled + 1] @ weights.pooled
+            forms[:, 0, count] = -drift[:, 0]
         return forms
+
+    def completed(values: Array, pooled: Array) -> Array:
+        if not any_pooled:
+            return values
+        return values[..., :count] + values[..., count:] * (pooled @ weights.pooled)[:, None]
 
     forms = comparison(at.drift)
     totals = sets.members.totals(_with_gradient(forms, at.set_slopes, traced), at.slopes)
@@ -86,7 +110,12 @@ def through_residuals(at: Evaluation, weights: Array, traced: Array) -> Sensitiv
         removed = _with_gradient(comparison(at.tie_drift), at.set_slopes, traced)
         of_events -= _at_events(sets, removed, at.event_risk)
     totals[sets.event_member] += of_events
-    censoring = np.einsum("gkf,kfo->gko", at.by_group, forms) + _by_group(sets, of_events[:, 0])
+    totals = completed(totals, sets.members.pooled)
+    censoring = _by_group(sets, completed(of_events[:, :1], sets.event_features[:, lead:])[:, 0])
+    for of_group, moments in zip(censoring, at.by_group, strict=True):
+        of_group += np.einsum("kf,kfo->ko", moments[:, :lead], forms[..., :count])
+        if any_pooled:
+            of_group += forms[:, 0, count:] * (moments[:, lead:] @ weights.pooled)
     return Sensitivity(totals[:, 0], censoring, totals[:, 1:])
 
 

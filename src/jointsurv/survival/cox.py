@@ -14,7 +14,7 @@ from jointsurv.inference.summary import Summary
 from jointsurv.survival import diagnostics
 from jointsurv.survival.cox_forecast import cox_forecast
 from jointsurv.survival.data import Markers, check_window, hazard_data
-from jointsurv.survival.equations import TIES, Equations, Evaluation, require_identified, solve
+from jointsurv.survival.equations import TIES, Equations, Evaluation, solve
 from jointsurv.survival.influence import Solved
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
@@ -78,7 +78,6 @@ def cox(
     first, last = float(data.entry.min()), float(cohort.exit_time.max())
     first, last = (first if start is None else start), (last if horizon is None else horizon)
     sets, names = risk_sets(data, first + cohort.tolerance, last + cohort.tolerance), data.names
-    require_identified(sets, names)
     constant = np.ones((len(sets.time), len(names)))
     equations = Equations(sets, names, np.arange(len(names)), constant, constant, ties == "efron")
     window = {"start": first, "horizon": last}

@@ -6,7 +6,7 @@ from scipy.special import chdtrc
 from jointsurv.errors import FitError
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import first_dependent, sum_by
-from jointsurv.survival.adjoint import through_residuals
+from jointsurv.survival.adjoint import set_multipliers, through_residuals
 from jointsurv.survival.counts import Timeline
 from jointsurv.survival.influence import Solved
 
@@ -17,11 +17,7 @@ def martingale_residuals(solved: Solved) -> Array:
     """Each subject's events minus their expected number; NaN for those never at risk."""
     at, data = solved.at, solved.data
     sets = at.equations.sets
-    forms = np.zeros((*sets.loading.shape, 1))
-    forms[:, 0, 0] = at.drift[:, 0]
-    expected = sets.members.totals(forms, at.slopes)[:, 0]
-    expected[sets.event_member] -= at.event_risk * at.tie_drift[sets.event_set, 0]
-    by_subject = np.bincount(sets.subject, expected, len(data.cohort)) / data.cohort.weights
+    by_subject = np.bincount(sets.subject, at.expected(), len(data.cohort)) / data.cohort.weights
     return np.where(data.at_risk, data.event - by_subject, np.nan)
 
 
@@ -50,16 +46,16 @@ def transformed_time(solved: Solved, transform: str) -> Array:
 def drift_test(solved: Solved, drift: Array, blocks: list[Array]) -> list[tuple[float, int, float]]:
     """Score tests that blocks of coefficients are β + θ·drift(t) with θ zero: χ², df and p."""
     at, sets = solved.at, solved.at.equations.sets
-    drift = drift - drift.mean()
+    drift, ones = drift - drift.mean(), at.equations.basis
     score = drift @ at.residual
-    cross = np.tensordot(drift, at.information, 1)
+    cross = at.sandwiched(ones, ones, drift)
     adjustment = cross @ at.inverse
-    variance = np.tensordot(drift**2, at.information, 1) - adjustment @ cross
+    variance = at.sandwiched(ones, ones, drift**2) - adjustment @ cross
     if (sets.members.weight != 1).any():
         # Sampling weights are not counts, so the score needs its sandwich variance.
-        identity = np.eye(len(score))
-        weights = drift[:, None, None] * identity - adjustment.T
-        members = through_residuals(at, weights, np.empty(0, dtype=np.intp)).members
+        weights, none = set_multipliers(at, np.eye(len(score))), np.empty(0, dtype=np.intp)
+        members = through_residuals(at, weights, none, drift).members
+        members -= through_residuals(at, weights, none).members @ adjustment.T
         by_subject = sum_by(sets.subject, members, len(solved.data.cohort))
         variance = by_subject.T @ by_subject
     if first_dependent(variance):

@@ -16,14 +16,17 @@ from jointsurv.numerics.exponential import LARGEST_EXPONENT
 from jointsurv.numerics.linalg import require_independent
 from jointsurv.numerics.solvers import Convergence, find_root
 from jointsurv.survival import kernels
-from jointsurv.survival.risk_sets import RiskSets
+from jointsurv.survival.risk_sets import ROUNDING, RiskSets
 
 TIES = ("efron", "breslow")
 
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """Risk sets with the bases and instruments of one estimator, each set by parameter."""
+    """Risk sets with the bases and instruments of one estimator, each set by parameter.
+
+    `term` gives each parameter's term, and never decreases.
+    """
 
     sets: RiskSets
     names: list[str]
@@ -37,11 +40,15 @@ class Equations:
         """Parameter by term: one where the parameter belongs to the term."""
         return (self.term[:, None] == np.arange(len(self.names))).astype(float)
 
-    def sandwiched(self, left: Array, information: Array, right: Array) -> Array:
-        """Σₖ left[k, s]·information[k, term of s, term of t]·right[k, t]."""
-        if len(self.term) > len(self.names):
-            information = information.take(self.term, axis=1).take(self.term, axis=2)
-        return np.einsum("ks,kst,kt->st", left, information, right)
+    @cached_property
+    def pooled(self) -> Array:
+        """The parameters of the pooled terms: one each, whose basis and instrument are one."""
+        return np.searchsorted(self.term, self.sets.pooled)
+
+    @cached_property
+    def followed(self) -> Array:
+        """The other parameters."""
+        return np.delete(np.arange(len(self.term)), self.pooled)
 
 
 class Evaluation:
@@ -50,35 +57,90 @@ class Evaluation:
     def __init__(self, equations: Equations, theta: Array) -> None:
         sets = equations.sets
         self.equations, self.theta = equations, theta
-        self.coefficients = (equations.basis * theta) @ equations.membership
-        self.set_slopes = np.zeros(sets.loading.shape)
-        self.set_slopes[:, 1:] = self.coefficients[:, sets.owner[1:] - 1] * sets.loading[:, 1:]
+        self.coefficients = equations.basis @ (theta[:, None] * equations.membership)
+        self.set_slopes = self.coefficients.take(sets.owner - 1, axis=1)
+        self.set_slopes *= sets.loading
+        self.set_slopes[:, 0] = 0
         self.slopes = self.set_slopes[0]
-        if (self.set_slopes != self.slopes).any():
+        if (self.set_slopes[:, 1 : sets.members.lead] != self.slopes[1 : sets.members.lead]).any():
             # Risks relative to each set's mean member cannot overflow.
             self.set_slopes[:, 0] = -np.einsum("kp,kp->k", self.coefficients, sets.mean)
             self.slopes = self.set_slopes
+            self.event_score = np.vecdot(sets.event_features, self.slopes[sets.event_set])
+        else:
+            self.event_score = sets.event_features @ self.slopes
         moments, self.by_group = (
             sets.term_moments(self.slopes) if theta.any() else sets.null_moments
         )
-        features = sets.members.features[sets.event_member]
-        self.event_score = np.einsum("ef,ef->e", features, self.set_slopes[sets.event_set])
         exponent = np.clip(self.event_score, -LARGEST_EXPONENT, LARGEST_EXPONENT)
         self.event_risk = sets.event_weight * np.exp(exponent)
         resolved = kernels.resolve_ties(
             moments,
+            sets.rows,
             sets.event_bounds,
             sets.event_values,
             self.event_risk,
             sets.mass,
             equations.efron,
         )
-        self.centre, self.information, self.drift, self.tie_drift, self.log_total = resolved
+        self.means, self.centre, self.information, *rest = resolved
+        self.drift, self.tie_drift, self.log_total = rest
         self.residual = sets.event_sums - sets.mass[:, None] * self.centre[:, 1:]
-        self.value = np.einsum("ks,ks->s", equations.instrument, self.residual[:, equations.term])
-        self.jacobian = equations.sandwiched(
-            equations.instrument, self.information, equations.basis
-        )
+        self.value = (equations.instrument.T @ self.residual * equations.membership).sum(axis=1)
+
+    def expected(self, scale: Array | float = 1.0) -> Array:
+        """Each member's weighted number of expected events, with each set's times `scale`."""
+        sets = self.equations.sets
+        forms = np.zeros((len(sets.time), sets.members.lead, 1))
+        forms[:, 0, 0] = scale * self.drift[:, 0]
+        expected = sets.members.totals(forms, self.slopes)[:, 0]
+        removed = (scale * self.tie_drift[:, 0])[sets.event_set]
+        expected[sets.event_member] -= self.event_risk * removed
+        return expected
+
+    def information_of(self, terms: Array | int) -> Array:
+        """Each set's information, in the rows of some followed terms."""
+        return self.information[:, np.searchsorted(self.equations.sets.followed, terms)]
+
+    def _pooled_information(self, scale: Array | float) -> Array:
+        sets = self.equations.sets
+        pooled, means = sets.members.pooled, self.means.take(sets.pooled + 1, axis=1)
+        share = (scale * sets.mass / np.diff(sets.event_bounds))[sets.event_set]
+        return (pooled * self.expected(scale)[:, None]).T @ pooled - (means.T * share) @ means
+
+    @cached_property
+    def _pooled_total(self) -> Array:
+        return self._pooled_information(1.0)
+
+    @cached_property
+    def _followed_rows(self) -> Array:
+        """Each set's information, followed parameter by parameter."""
+        term = self.equations.term
+        if len(term) == self.equations.sets.n_terms:
+            return self.information
+        return self.information_of(term[self.equations.followed]).take(term, axis=2)
+
+    def sandwiched(self, left: Array, right: Array, scale: Array | None = None) -> Array:
+        """Σₖ scale[k]·left[k, s]·information[k, term of s, term of t]·right[k, t]."""
+        term, followed, pooled = self.equations.term, self.equations.followed, self.equations.pooled
+        total = np.empty((len(term), len(term)))
+        if len(pooled):
+            own = self._pooled_total if scale is None else self._pooled_information(scale)
+            total[pooled[:, None], pooled] = own
+        if len(followed):
+            rows = (
+                self._followed_rows if scale is None else self._followed_rows * scale[:, None, None]
+            )
+            total[:, followed] = np.einsum("kt,kst,ks->ts", left, rows, right[:, followed])
+            if len(pooled):
+                mixed = np.einsum("ks,kst->st", left[:, followed], rows[:, :, pooled])
+                total[followed[:, None], pooled] = mixed
+        return total
+
+    @cached_property
+    def jacobian(self) -> Array:
+        """-∂U/∂θ."""
+        return self.sandwiched(self.equations.instrument, self.equations.basis)
 
     @property
     def loglik(self) -> float:
@@ -93,52 +155,55 @@ class Evaluation:
         return np.log(self.drift[:, 0]) + self.set_slopes[:, 0] - centring
 
     @cached_property
+    def scales(self) -> list[Array]:
+        """For U and θ, scales on which a unit step moves the log hazard by a standard deviation."""
+        sides, mass = (self.equations.instrument, self.equations.basis), self.equations.sets.mass
+        squares = (np.diag(self.sandwiched(side, side)) / mass.sum() for side in sides)
+        return [1 / np.sqrt(np.maximum(square, 1e-300)) for square in squares]
+
+    @cached_property
     def inverse(self) -> Array:
         """The inverse Jacobian, found on a scale where the terms' units do not matter."""
-        rows, columns = _scales(self.equations)
+        rows, columns = self.scales
         return columns[:, None] * np.linalg.inv(rows[:, None] * self.jacobian * columns) * rows
 
     @property
     def model_covariance(self) -> Array:
         """The covariance of θ if the model were true and each weighted event a real one."""
         instrument = self.equations.instrument
-        middle = self.equations.sandwiched(instrument, self.information, instrument)
+        middle = self.sandwiched(instrument, instrument)
         return self.inverse @ middle @ self.inverse.T
 
 
-def _scales(equations: Equations) -> tuple[Array, Array]:
-    """Scales for U and θ on which a unit step moves the log hazard by one standard deviation."""
-    sets = equations.sets
-    weighted = (sets.mass / sets.mass.sum())[:, None] * sets.variance[:, equations.term]
-    rows, columns = (
-        1 / np.sqrt(np.maximum(np.einsum("ks,ks->s", weighted, side**2), 1e-300))
-        for side in (equations.instrument, equations.basis)
-    )
-    return rows, columns
+def require_varying(names: list[str], varies: Array) -> None:
+    """Raise `CollinearityError` unless each term varies within some risk set."""
+    if not varies.all():
+        raise CollinearityError(
+            f"{names[varies.argmin()]!r} does not vary within any risk set, so its effect cannot "
+            "be estimated. It is constant, or fixed by the strata, or a marker whose random "
+            "effects vanish."
+        )
 
 
-def require_identified(sets: RiskSets, names: list[str]) -> None:
-    """Raise `CollinearityError` if a term is constant, or repeats others, within the risk sets."""
-    for name, variance in zip(names, sets.variance.T, strict=True):
-        if not variance.any():
-            raise CollinearityError(
-                f"{name!r} does not vary within any risk set, so its effect cannot be estimated. "
-                "It is constant, or fixed by the strata, or a marker whose random effects vanish."
-            )
-    moments = sets.null_moments[0]
-    second = np.tensordot(sets.mass / moments[:, 0, 0], moments[:, 1:, 1:], 1)
-    within = second - (sets.mean.T * sets.mass) @ sets.mean
-    require_independent(within, names, "term", scope=" within risk sets")
+def _require_identified(null: Evaluation) -> None:
+    equations, ones = null.equations, np.ones_like(null.equations.basis)
+    one_each = np.unique(equations.term, return_index=True)[1]
+    within = null.sandwiched(ones, ones)[np.ix_(one_each, one_each)]
+    between = equations.sets.mass @ null.centre[:, 1:] ** 2
+    require_varying(equations.names, np.diag(within) > ROUNDING * between)
+    require_independent(within, equations.names, "term", scope=" within risk sets")
 
 
 def solve(equations: Equations) -> tuple[Evaluation, Convergence]:
     """Solve the equations from θ = 0, or raise an error that says why they have no solution."""
-    rows, columns = _scales(equations)
-    latest: list[Evaluation] = []
+    latest = [Evaluation(equations, np.zeros(len(equations.term)))]
+    _require_identified(latest[0])
+    rows, columns = latest[0].scales
     jacobians: list[Array] = []
 
     def scaled(point: Array) -> tuple[Array, Array]:
-        latest[:] = [Evaluation(equations, point * columns)]
+        if jacobians:
+            latest[:] = [Evaluation(equations, point * columns)]
         jacobians.append(rows[:, None] * latest[0].jacobian * columns)
         return rows * latest[0].value, jacobians[-1]
 

@@ -3,7 +3,7 @@
 Row j, with features cⱼ (the first is one), belongs to the risk sets lo[j] ≤ k < hi[j], and its
 entry there is R[j, k] = weight[j]·exp(slopes[k]′cⱼ). Two products serve every estimator:
 
-- moments: for each set, Σⱼ R[j, k] cⱼcⱼ′, as its upper triangle;
+- moments: for each set, Σⱼ R[j, k] cⱼcⱼ′, as the leading rows of its upper triangle;
 - totals: for each row, Σₖ R[j, k] cⱼ′forms[k].
 
 When slopes change from set to set, R is made a small tile at a time. When they do not, the
@@ -22,6 +22,11 @@ TILE_ROWS = 128
 
 kernel = numba.njit(cache=True, fastmath={"contract"}, error_model="numpy")
 inlined = numba.njit(inline="always")
+
+
+@inlined
+def _packed_size(lead: int, size: int) -> int:
+    return lead * size - lead * (lead - 1) // 2
 
 
 @inlined
@@ -65,7 +70,7 @@ def _fill_risks(
     for a in range(size):
         for place in range(count):
             gathered[a, place] = features[rows[place], a]
-    np.dot(gathered.T, tile, risks)
+    np.dot(gathered[: len(tile)].T, tile, risks)
     flat = risks.ravel()
     for cell in range(len(flat)):
         flat[cell] = bounded_exp(flat[cell])
@@ -79,10 +84,10 @@ def _fill_risks(
 
 @kernel
 def tiled_moments(features: Array, weight: Array, lo: Array, hi: Array, slopes: Array) -> Array:
-    n_sets, size = slopes.shape
-    n_moments = size * (size + 1) // 2
+    (n_sets, lead), size = slopes.shape, features.shape[1]
+    n_moments = _packed_size(lead, size)
     moments = np.zeros((n_sets + TILE_SETS, n_moments))
-    reaching, tile = np.empty(len(lo) + 1, np.uint64), np.empty((size, TILE_SETS))
+    reaching, tile = np.empty(len(lo) + 1, np.uint64), np.empty((lead, TILE_SETS))
     work = np.empty((size + TILE_SETS) * TILE_ROWS)
     space, partial = np.empty(n_moments * TILE_ROWS), np.empty((TILE_SETS, n_moments))
     for first in range(0, n_sets, TILE_SETS):
@@ -95,7 +100,7 @@ def tiled_moments(features: Array, weight: Array, lo: Array, hi: Array, slopes: 
                 products[0, place] = weight[rows[place]]
             # The first feature is one, so row a of the products is the weight times feature a.
             entry = 0
-            for a in range(size):
+            for a in range(lead):
                 for b in range(a, size):
                     target, left, right = products[entry], products[a], gathered[b]
                     for place in range(len(rows)):
@@ -151,18 +156,21 @@ def _cover(begin: int, end: int, n_sets: int, first_prefix: int, nodes: Array) -
 
 
 @kernel
-def steady_moments(features: Array, weight: Array, lo: Array, hi: Array, n_sets: int) -> Array:
+def steady_moments(
+    features: Array, weight: Array, lo: Array, hi: Array, n_sets: int, lead: int
+) -> Array:
     size = features.shape[1]
     # Without late entry or strata every range starts at the first set, and the tree stays empty.
     first_prefix = 2 * n_sets if lo.any() else 0
-    tree = np.zeros((first_prefix + n_sets + 1, size * (size + 1) // 2))
+    tree = np.zeros((first_prefix + n_sets + 1, _packed_size(lead, size)))
     products, nodes = np.empty((1, tree.shape[1])), np.empty(128, np.uint64)
     for row in range(len(lo)):
         entry = 0
-        for a in range(size):
-            for b in range(a, size):
-                products[0, entry] = weight[row] * features[row, a] * features[row, b]
-                entry += 1
+        for a in range(lead):
+            scaled = weight[row] * features[row, a]
+            for b in range(size - a):
+                products[0, numba.uint64(entry + b)] = scaled * features[row, numba.uint64(a + b)]
+            entry += size - a
         for place in range(_cover(lo[row], hi[row], n_sets, first_prefix, nodes)):
             _add_row(tree, nodes[place], products, 0)
     for node in range(first_prefix + n_sets - 1, first_prefix - 1, -1):
@@ -199,58 +207,68 @@ def steady_totals(features: Array, weight: Array, lo: Array, hi: Array, forms: A
 
 
 @kernel
-def add_term_moments(moments: Array, loading: Array, owner: Array, full: Array) -> None:
-    """Add packed moments of the features to each set's full matrix for (1, u).
+def add_term_moments(moments: Array, loading: Array, owner: Array, row: Array, full: Array) -> None:
+    """Add packed moments of the features to some rows of each set's matrix for (1, u).
 
-    Component owner[a] of (1, u) is the sum of loading[k, a]·c[a] over its features a.
+    Component owner[a] of (1, u) is the sum of loading[k, a]·c[a] over its features a. That of a
+    leading feature is the one whose moments go in row[a].
     """
     for k in range(len(moments)):
         entry = 0
-        for a in range(len(owner)):
+        for a in range(len(row)):
             for b in range(a, len(owner)):
                 value = moments[k, entry] * loading[k, a] * loading[k, b]
-                full[k, owner[a], owner[b]] += value
-                if a != b:
-                    full[k, owner[b], owner[a]] += value
+                full[k, row[a], owner[b]] += value
+                if a < b < len(row):
+                    full[k, row[b], owner[a]] += value
                 entry += 1
 
 
 @kernel
 def resolve_ties(
-    moments: Array, bounds: Array, values: Array, risks: Array, mass: Array, efron: bool
-) -> tuple[Array, Array, Array, Array, Array]:
+    moments: Array,
+    rows: Array,
+    bounds: Array,
+    values: Array,
+    risks: Array,
+    mass: Array,
+    efron: bool,
+) -> tuple[Array, Array, Array, Array, Array, Array]:
     """Compare each set's events with their risk set: the one place where ties are handled.
 
     Each of d tied events carries mass/d, and under Efron's rule the l-th of them meets a risk set
-    from which a fraction l/d of all d has been removed. `values` holds (1, u) for each event.
+    from which a fraction l/d of all d has been removed. `values` holds (1, u) for each event, and
+    `moments` those `rows` of each set's matrix for (1, u).
 
-    Returns, for each set: the mean of (1, u) averaged over its events; the information; the sum
-    over events of (mass/d)·mean/denominator; that sum with each term times l/d; and the mean log
-    denominator.
+    Returns the mean of (1, u) that each event meets, and for each set: that mean averaged over its
+    events; those rows of the information; the sum over events of (mass/d)·mean/denominator; that
+    sum with each term times l/d; and the mean log denominator.
     """
-    n_sets, size = moments.shape[:2]
-    centre, information = np.zeros((n_sets, size)), np.zeros((n_sets, size - 1, size - 1))
+    n_sets, n_rows, size = moments.shape
+    means, centre = np.empty(values.shape), np.zeros((n_sets, size))
     drift, tie_drift = np.zeros((n_sets, size)), np.zeros((n_sets, size))
-    log_total, tied, mean = np.zeros(n_sets), np.zeros((size, size)), np.empty(size)
+    information, log_total = np.zeros((n_sets, n_rows - 1, size - 1)), np.zeros(n_sets)
+    tied = np.zeros((n_rows, size))
     for k in range(n_sets):
-        rounds = bounds[k + 1] - bounds[k] if efron else 1
-        if rounds > 1:
+        count = bounds[k + 1] - bounds[k]
+        if efron and count > 1:
             tied[:] = 0.0
             for event in range(bounds[k], bounds[k + 1]):
-                for a in range(size):
+                for a in range(n_rows):
                     for b in range(size):
-                        tied[a, b] += risks[event] * values[event, a] * values[event, b]
-        for step in range(rounds):
-            removed, share = step / rounds, mass[k] / rounds
-            total = moments[k, 0, 0] - removed * tied[0, 0]
-            log_total[k] += np.log(total) / rounds
-            for a in range(size):
-                mean[a] = (moments[k, 0, a] - removed * tied[0, a]) / total
-                centre[k, a] += mean[a] / rounds
-                drift[k, a] += share * mean[a] / total
-                tie_drift[k, a] += removed * share * mean[a] / total
-            for a in range(1, size):
+                        tied[a, b] += risks[event] * values[event, rows[a]] * values[event, b]
+        for step in range(count):
+            event, removed, part = bounds[k] + step, efron * step / count, 1 / count
+            inverse, share = 1 / (moments[k, 0, 0] - removed * tied[0, 0]), mass[k] * part
+            log_total[k] -= np.log(inverse) * part
+            for b in range(size):
+                means[event, b] = mean = (moments[k, 0, b] - removed * tied[0, b]) * inverse
+                centre[k, b] += mean * part
+                drift[k, b] += share * inverse * mean
+                tie_drift[k, b] += removed * share * inverse * mean
+            for a in range(1, n_rows):
+                own = means[event, rows[a]]
                 for b in range(1, size):
-                    second = (moments[k, a, b] - removed * tied[a, b]) / total
-                    information[k, a - 1, b - 1] += share * (second - mean[a] * mean[b])
-    return centre, information, drift, tie_drift, log_total
+                    second = (moments[k, a, b] - removed * tied[a, b]) * inverse
+                    information[k, a - 1, b - 1] += share * (second - own * means[event, b])
+    return means, centre, information, drift, tie_drift, log_total

@@ -2,11 +2,16 @@
 
 Every covariate is written u(t) = Σ loading(t)·feature, with features that are fixed within a
 spell: one feature for an adjuster, and one for each function of time in a marker's path.
+
+Markers, and terms whose effect changes, are *followed*: each set keeps their second moments with
+every term. The other adjusters are *pooled*. Their second moments with one another are wanted only
+summed over the sets, which one matrix product gives, so a set's cost is linear in their number.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,52 +22,75 @@ from jointsurv.survival import kernels
 from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.data import HazardData
 
+# Up to this many adjusters, following them all is quicker than the pass that pooling adds.
+FEW_ADJUSTERS = 4
+# A variance below this share of the second moment is rounding.
+ROUNDING = 1e-11
+
 
 @dataclass(frozen=True, eq=False)
 class Members:
     """The spells that reach a risk set, sorted by censoring group, and the weight of each group."""
 
-    features: Array  # the first is one
+    features: Array  # a one, those of the followed terms, then the pooled terms
+    lead: int  # how many precede the pooled ones
     weight: Array
     lo: Array  # a spell belongs to sets lo to hi - 1
     hi: Array
     bounds: Array  # where each censoring group begins
     censoring: Array  # group by set
 
-    def _groups(self, slopes: Array | None) -> list[tuple[Array, Array, Array, Array]]:
+    @cached_property
+    def leading(self) -> Array:
+        return np.ascontiguousarray(self.features[:, : self.lead])
+
+    @cached_property
+    def pooled(self) -> Array:
+        return np.ascontiguousarray(self.features[:, self.lead :])
+
+    def _groups(self, features: Array, slopes: Array | None) -> list[Any]:
+        """For each group, the arguments of a kernel, with what never changes in the weight."""
         weight = self.weight
-        if slopes is not None and slopes.ndim == 1:
-            exponent = np.clip(self.features @ slopes, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+        changing: tuple[Array, ...] = ()
+        if slopes is not None:
+            steady = (self.features, slopes)
+            if slopes.ndim == 2:
+                steady = (self.pooled, slopes[0, self.lead :])
+                changing = (np.ascontiguousarray(slopes[:, : self.lead]),)
+            exponent = np.clip(np.dot(*steady), -LARGEST_EXPONENT, LARGEST_EXPONENT)
             weight = weight * np.exp(exponent)
         parts = map(slice, self.bounds[:-1], self.bounds[1:])
-        return [(self.features[s], weight[s], self.lo[s], self.hi[s]) for s in parts]
+        return [(features[s], weight[s], self.lo[s], self.hi[s], *changing) for s in parts]
 
     def group_moments(self, slopes: Array | None = None) -> Iterator[Array]:
-        """For each censoring group, each set's packed Σ wW·exp(slopes′c)·cc′.
+        """For each censoring group, the leading rows of each set's packed Σ wW·exp(slopes′c)·cc′.
 
         `slopes` has a row for each set, is one vector for all, or is zero if None.
         """
-        for group, censoring in zip(self._groups(slopes), self.censoring, strict=True):
+        for group, censoring in zip(
+            self._groups(self.features, slopes), self.censoring, strict=True
+        ):
             if slopes is not None and slopes.ndim == 2:
-                packed = kernels.tiled_moments(*group, slopes)
+                packed = kernels.tiled_moments(*group)
             else:
-                packed = kernels.steady_moments(*group, len(censoring))
+                features, weight, lo, hi = group
+                packed = kernels.steady_moments(features, weight, lo, hi, len(censoring), self.lead)
             yield np.multiply(packed, censoring[:, None], out=packed)
 
     def totals(self, forms: Array, slopes: Array | None = None) -> Array:
-        """For each spell, the sum over its sets of wW·exp(slopes′c)·c′forms[set]."""
+        """For each spell, the sum over its sets of wW·exp(slopes′c)·(leading c)′forms[set]."""
         flat, totals = forms.reshape(len(forms), -1), []
-        for group, censoring in zip(self._groups(slopes), self.censoring, strict=True):
-            weighted = np.multiply(flat, censoring[:, None], order="C")
-            if slopes is not None and slopes.ndim == 2:
-                totals.append(kernels.tiled_totals(*group, slopes, weighted))
-            else:
-                totals.append(kernels.steady_totals(*group, weighted))
+        changing = slopes is not None and slopes.ndim == 2
+        kernel: Any = kernels.tiled_totals if changing else kernels.steady_totals
+        for group, censoring in zip(
+            self._groups(self.leading, slopes), self.censoring, strict=True
+        ):
+            totals.append(kernel(*group, np.multiply(flat, censoring[:, None], order="C")))
         return np.concatenate(totals).reshape(-1, *forms.shape[2:])
 
     def only(self, columns: Array) -> "Members":
-        """The same spells with fewer features."""
-        return replace(self, features=self.features.take(columns, axis=1))
+        """The same spells with fewer features, all of them leading."""
+        return replace(self, features=self.features.take(columns, axis=1), lead=len(columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +101,8 @@ class RiskSets:
     ----------
     subject, spell : ndarray
         For each member, its subject and its place in the data's spells.
+    followed, pooled : ndarray
+        The terms of each kind, in order. Each pooled term has one feature.
     loading : ndarray
         Set by feature.
     owner, function : ndarray
@@ -88,6 +118,8 @@ class RiskSets:
     members: Members
     subject: Array
     spell: Array
+    followed: Array
+    pooled: Array
     loading: Array
     owner: Array
     function: Array
@@ -120,9 +152,13 @@ class RiskSets:
         return np.bincount(self.event_set, self.event_weight)
 
     @cached_property
+    def event_features(self) -> Array:
+        return self.members.features[self.event_member]
+
+    @cached_property
     def event_values(self) -> Array:
         """(1, u) for each event."""
-        loaded = self.members.features[self.event_member] * self.loading[self.event_set]
+        loaded = self.event_features * self.loading[self.event_set]
         return loaded @ (self.owner[:, None] == np.arange(self.n_terms + 1))
 
     @cached_property
@@ -131,17 +167,26 @@ class RiskSets:
         weighted = self.event_weight[:, None] * self.event_values[:, 1:]
         return np.add.reduceat(weighted, self.event_bounds[:-1])
 
-    def term_moments(self, slopes: Array | None) -> tuple[Array, Array]:
-        """Each set's matrix of moments of (1, u), and by group the features' first moments."""
-        size, by_group = self.n_terms + 1, []
-        full = np.zeros((len(self.time), size, size))
-        for packed in self.members.group_moments(slopes):
-            kernels.add_term_moments(packed, self.loading, self.owner, full)
-            by_group.append(packed[:, : len(self.owner)].copy())
-        return full, np.stack(by_group)
+    @cached_property
+    def rows(self) -> Array:
+        """The rows of the moments of (1, u) that a set keeps: the first and the followed."""
+        return np.append(0, self.followed + 1)
 
     @cached_property
-    def null_moments(self) -> tuple[Array, Array]:
+    def row(self) -> Array:
+        """For each leading feature, its term's place in `rows`."""
+        return np.searchsorted(self.rows, self.owner[: self.members.lead])
+
+    def term_moments(self, slopes: Array | None) -> tuple[Array, list[Array]]:
+        """Those `rows` for each set, and for each group the first moments of the features."""
+        full, by_group = np.zeros((len(self.time), len(self.rows), self.n_terms + 1)), []
+        for packed in self.members.group_moments(slopes):
+            kernels.add_term_moments(packed, self.loading, self.owner, self.row, full)
+            by_group.append(np.ascontiguousarray(packed[:, : len(self.owner)]))
+        return full, by_group
+
+    @cached_property
+    def null_moments(self) -> tuple[Array, list[Array]]:
         """`term_moments` when every coefficient is zero."""
         return self.term_moments(None)
 
@@ -153,11 +198,12 @@ class RiskSets:
 
     @cached_property
     def variance(self) -> Array:
-        """V(t): the weighted variance of u in each set, zero where only rounding is left."""
-        moments = self.null_moments[0]
-        second = np.diagonal(moments, axis1=1, axis2=2)[:, 1:] / moments[:, 0, :1]
+        """V(t) of the followed terms, zero where only rounding is left; NaN for the pooled."""
+        moments, second = self.null_moments[0], np.full(self.mean.shape, np.nan)
+        squares = moments[:, np.arange(1, len(self.rows)), self.rows[1:]]
+        second[:, self.followed] = squares / moments[:, 0, :1]
         variance = second - self.mean**2
-        return np.where(variance > 1e-11 * second, variance, 0.0)
+        return np.where(variance <= ROUNDING * second, 0.0, variance)
 
 
 def risk_sets(
@@ -165,8 +211,9 @@ def risk_sets(
     start: float = -np.inf,
     horizon: float = np.inf,
     censoring: CensoringWeights | None = None,
+    changing: Iterable[int] = (),
 ) -> RiskSets:
-    """The risk sets of the events in (start, horizon]."""
+    """The risk sets of the events in (start, horizon], for effects of which some are `changing`."""
     cohort, spells = data.cohort, data.spells
     is_event = data.event & (cohort.exit_time > start) & (cohort.exit_time <= horizon)
     if not is_event.any():
@@ -193,13 +240,21 @@ def risk_sets(
     subject, lo, hi = spells.subject[spell], lo[spell], hi[spell]
     ending = np.flatnonzero(is_event[subject] & (spells.stop[spell] == cohort.exit_time[subject]))
     ending = ending[np.argsort(hi[ending], kind="stable")]
-    features, loading, owner, function, offset = _features(data, spell, time)
+    is_followed = np.arange(len(data.names)) < len(data.paths)
+    is_followed[list(changing)] = True
+    is_followed |= (~is_followed).sum() <= FEW_ADJUSTERS
+    features, loading, owner, function, offset = _features(data, spell, time, is_followed)
+    pooled = np.flatnonzero(~is_followed)
     return RiskSets(
         time,
         stratum,
-        Members(features, cohort.weights[subject], lo, hi, bounds, weights),
+        Members(
+            features, len(owner) - len(pooled), cohort.weights[subject], lo, hi, bounds, weights
+        ),
         subject,
         spell,
+        np.flatnonzero(is_followed),
+        pooled,
         loading,
         owner,
         function,
@@ -210,7 +265,7 @@ def risk_sets(
     )
 
 
-def _features(data: HazardData, spell: Array, time: Array) -> tuple[Array, ...]:
+def _features(data: HazardData, spell: Array, time: Array, followed: Array) -> tuple[Array, ...]:
     n_markers, n_terms = len(data.paths), len(data.names)
     blocks = [
         path.coefficients.T.take(pieces[spell], axis=1)
@@ -224,8 +279,9 @@ def _features(data: HazardData, spell: Array, time: Array) -> tuple[Array, ...]:
     function = np.concatenate([np.arange(size) for size in sizes])
     centre = features.mean(axis=1)
     offset = (loading * centre) @ (term[:, None] == np.arange(n_terms))
-    # A feature that everyone shares is part of the baseline hazard.
-    kept = np.flatnonzero(np.ptp(features, axis=1) > 0)
+    # A feature of a path that everyone shares is part of the baseline hazard.
+    leading = followed[term] & (np.ptp(features, axis=1) > 0)
+    kept = np.r_[np.flatnonzero(leading), np.flatnonzero(~followed[term])]
     centred = np.ones((len(spell), len(kept) + 1))
     centred[:, 1:] = (features[kept] - centre[kept, None]).T
     loading = np.ascontiguousarray(np.hstack([np.ones((len(time), 1)), loading[:, kept]]))
