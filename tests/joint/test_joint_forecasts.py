@@ -219,3 +219,10 @@ def test_figures_draw_the_numbers(two_causes):
     residuals = two_causes.plot_residuals()[0, 0].lines[0].get_ydata()
     assert_allclose(residuals, two_causes.marker_residuals["residual"])
     plt.close("all")
+
+
+def test_a_lone_causes_interval_mirrors_survivals_even_next_to_one(pbc, bili):
+    fit, when = js.cox(pbc, "trt + age", marker=bili), {"landmark": 2, "times": [5, 30]}
+    incidence, survival = fit.predict_incidence(**when), fit.predict_survival(**when)
+    assert survival["survival"].min() < 1e-15
+    assert_allclose(incidence[["lower", "upper"]], 1 - survival[["upper", "lower"]], atol=1e-12)

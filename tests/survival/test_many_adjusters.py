@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from cohorts import awkward_cohort, awkward_tables, weight_derivative
 from numpy.testing import assert_allclose
 
 import jointsurv as js
+from cohorts import awkward_cohort, awkward_tables, weight_derivative
 from jointsurv.survival import risk_sets
 
 FORMULA = "a + b + arm + c + d + age + e"

@@ -1,5 +1,6 @@
 """Forecasts from a Cox model, with their intervals."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.longitudinal.paths import Marker, Path, pieces_at
 from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import sum_by
 from jointsurv.survival.prediction import Request, walk
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.sampling import blocks
@@ -58,19 +60,20 @@ def cox_forecast(
     stratum = _strata(fit, cohort, ~unmeasured)
     values = np.full((1 if z is None else 3, len(cohort), len(request.times)), np.nan)
     last = np.full(len(cohort), fit.cohort.exit_time.max())
+    # Only a moving marker or a contest between causes depends on the order of the events.
+    step_by_step = any(path and path.source for path in paths) or (incidence and len(fits) > 1)
     for code in np.unique(stratum[~unmeasured]):
         members = np.flatnonzero((stratum == code) & ~unmeasured)
         last[members] = min(fit.horizon, fit.cohort.exit_time[data.stratum == code].max())
-        jumps = _Jumps(fits, code, request, len(fit.cohort.causes))
+        jumps = _Jumps(fits, code, request, step_by_step)
         bases = [path.basis(jumps.times) for path in paths if path]
-        for block in blocks(len(members), len(jumps.times) * len(fit.coef)):
+        for block in blocks(len(members), len(jumps.times) * (len(paths) + len(fits))):
             own = members[block]
             markers = [
                 path.coefficients[piece[own]] @ basis.T
                 for path, piece, basis in zip(filter(None, paths), pieces, bases, strict=True)
             ]
-            covariates = [*markers, *adjusters[own].T[:, :, None]]
-            values[:, own] = jumps.forecast(covariates, wanted, z)
+            values[:, own] = jumps.forecast(markers, adjusters[own], wanted, z)
     return request.table("incidence" if incidence else "survival", values, unmeasured, last)
 
 
@@ -114,63 +117,112 @@ def _strata(fit: HazardFit, cohort: Cohort, needed: Array) -> Array:
     return place[codes]
 
 
+@dataclass(frozen=True, eq=False)
+class _Steps:
+    """One cause's baseline hazard in each step of a forecast.
+
+    Attributes
+    ----------
+    noise : ndarray
+        The variance of `log_hazard` at fixed coefficients.
+    mean : ndarray
+        Minus its derivative in them, which is a mean of u.
+    """
+
+    fit: HazardFit
+    log_hazard: Array
+    noise: Array
+    mean: Array
+
+    @classmethod
+    def of(cls, fit: HazardFit, own: Array, ends: Array) -> "_Steps":
+        """From some of the fit's risk sets, pooled into steps that close at `ends`."""
+        at, sets = fit.solved.at, fit.solved.at.equations.sets
+        step, log_jump = np.searchsorted(ends, sets.time[own]), at.log_baseline[own]
+        log_hazard = np.full(len(ends), -np.inf)
+        np.logaddexp.at(log_hazard, step, log_jump)
+        share = np.exp(log_jump - log_hazard[step])
+        noise = (np.bincount(sets.event_set, sets.event_weight**2) / sets.mass**2)[own]
+        mean = share[:, None] * (at.centre[own, 1:] + sets.offset[own])
+        pooled = np.bincount(step, share**2 * noise, len(ends)), sum_by(step, mean, len(ends))
+        return cls(fit, log_hazard, *pooled)
+
+    def increments(self, markers: list[Array], adjusters: Array) -> Array:
+        """The hazard, subject by step; each marker is subject by step."""
+        of_markers, of_adjusters = np.split(self.fit.coef.to_numpy(), [len(markers)])
+        log_hazard = (adjusters @ of_adjusters)[:, None] + self.log_hazard
+        for effect, values in zip(of_markers, markers, strict=True):
+            log_hazard += effect * values
+        return np.exp(np.minimum(log_hazard, 100, out=log_hazard), out=log_hazard)
+
+
 class _Jumps:
-    """One stratum's baseline hazards, on the landmark and the event times that follow it."""
+    """One stratum's baseline hazards, from the landmark to the times that were asked for."""
 
     def __init__(
-        self, fits: dict[int, HazardFit], stratum: int, request: Request, n_causes: int
+        self, fits: dict[int, HazardFit], stratum: int, request: Request, step_by_step: bool
     ) -> None:
-        self.fits, self.n_causes, self.sets = fits, n_causes, {}
-        times = {}
+        self.n_causes, inside, times = len(request.fitted.causes), {}, [request.times]
         for cause, fit in fits.items():
             sets = fit.solved.at.equations.sets
-            inside = (sets.time > request.landmark) & (sets.time <= request.times[-1])
-            self.sets[cause] = np.flatnonzero(inside & (sets.stratum == stratum))
-            times[cause] = sets.time[self.sets[cause]]
-        self.times = np.unique(np.concatenate([[request.landmark], *times.values()]))
-        self.steps = {cause: np.searchsorted(self.times, own) for cause, own in times.items()}
-        self.ends = np.searchsorted(self.times, request.times, side="right") - 1
+            ahead = (sets.time > request.landmark) & (sets.time <= request.times[-1])
+            inside[cause] = np.flatnonzero(ahead & (sets.stratum == stratum))
+            times += [sets.time[inside[cause]]] if step_by_step else []
+        self.times = np.unique(np.concatenate(times))
+        self.steps = {k: _Steps.of(fits[k], own, self.times) for k, own in inside.items()}
+        self.ends = np.searchsorted(self.times, request.times)
 
-    def forecast(self, covariates: list[Array], wanted: int | None, z: float | None) -> Array:
-        """The probability, with its bounds if `z` is given; covariates are subject by time."""
-        shape = len(covariates[0]), len(self.times)
-        u = np.stack([np.broadcast_to(values, shape) for values in covariates], axis=2)
-        increments = np.zeros((self.n_causes, *shape))
-        for cause, fit in self.fits.items():
-            log_jump = (u @ fit.coef.to_numpy())[:, self.steps[cause]]
-            log_jump += fit.solved.at.log_baseline[self.sets[cause]]
-            increments[cause][:, self.steps[cause]] = np.exp(np.minimum(log_jump, 100))
+    def forecast(
+        self, markers: list[Array], adjusters: Array, wanted: int | None, z: float | None
+    ) -> Array:
+        """The probability, with its bounds if `z` is given, each subject by time."""
+        if list(self.steps) == [wanted]:
+            # Near one, a lone cause's incidence has lost the digits that its interval needs.
+            flipped = 1 - self.forecast(markers, adjusters, None, z)
+            return flipped if z is None else flipped[[0, 2, 1]]
+        increments = np.zeros((self.n_causes, len(adjusters), len(self.times)))
+        for cause, steps in self.steps.items():
+            increments[cause] = steps.increments(markers, adjusters)
         survival, running = walk(increments, wanted)
         estimate = running[:, self.ends]
         if z is None:
             return estimate[None]
         variance = np.zeros_like(estimate)
-        for cause, jump in zip(range(self.n_causes), increments, strict=True):
-            if cause in self.fits:
-                early = 0 * jump if wanted is None else running + survival * (cause == wanted)
-                variance += self._variance(cause, u, jump * early, jump, estimate)
+        for cause, steps in self.steps.items():
+            # A step's log hazard moves the estimate by early - estimate·jump.
+            jump = increments[cause]
+            of_steps = estimate**2 * self._so_far(jump * jump, steps.noise)
+            gradient = -estimate[:, :, None] * self._gradient(jump, steps, markers, adjusters)
+            if wanted is not None:
+                early = jump * (running + survival * (cause == wanted))
+                of_steps += self._so_far(early * early, steps.noise)
+                of_steps -= 2 * estimate * self._so_far(early * jump, steps.noise)
+                gradient += self._gradient(early, steps, markers, adjusters)
+            variance += of_steps + np.vecdot(gradient @ steps.fit.covariance, gradient)
+        if wanted is None:
+            return np.stack([estimate, *_log_log_limits(estimate, variance, z)])
         # An incidence is one minus something like a survival, and gets that one's interval.
-        level = estimate if wanted is None else 1 - estimate
-        inside = (level > 0) & (level < 1)
-        safe = np.where(inside, level, 0.5)
-        spread = np.sqrt(np.maximum(variance, 0)) / (safe * -np.log(safe)) * inside
-        stretch = np.exp(np.minimum(z * spread, 100))
-        lower, upper = level**stretch, level ** (1 / stretch)
-        return np.stack([estimate, *((lower, upper) if wanted is None else (1 - upper, 1 - lower))])
+        lower, upper = _log_log_limits(1 - estimate, variance, z)
+        return np.stack([estimate, 1 - upper, 1 - lower])
 
-    def _variance(self, cause: int, u: Array, early: Array, jump: Array, estimate: Array) -> Array:
-        """One cause's share, given that a log jump moves the estimate by early - estimate·jump."""
-        fit, own, steps = self.fits[cause], self.sets[cause], self.steps[cause]
-        sets = fit.solved.at.equations.sets
-        noise, mean = np.zeros(len(self.times)), np.zeros(u.shape[1:])
-        noise[steps] = (np.bincount(sets.event_set, sets.event_weight**2) / sets.mass**2)[own]
-        mean[steps] = (fit.solved.at.centre[:, 1:] + sets.offset)[own]
+    def _so_far(self, values: Array, weights: Array) -> Array:
+        """Σ values[subject, step]·weights[step] over the steps up to each time asked for."""
+        parts = map(slice, np.r_[0, self.ends[:-1] + 1], self.ends + 1)
+        return np.stack([values[:, part] @ weights[part] for part in parts], axis=1).cumsum(axis=1)
 
-        def so_far(values: Array) -> Array:
-            return np.cumsum(values, axis=1)[:, self.ends]
+    def _gradient(
+        self, pull: Array, steps: _Steps, markers: list[Array], adjusters: Array
+    ) -> Array:
+        """Σ pull·(u - mean) over those steps: subject by time by term."""
+        ones = np.ones(len(self.times))
+        of_markers = [self._so_far(pull * values, ones)[:, :, None] for values in markers]
+        of_adjusters = self._so_far(pull, ones)[:, :, None] * adjusters[:, None]
+        return np.concatenate([*of_markers, of_adjusters], axis=2) - self._so_far(pull, steps.mean)
 
-        of_jumps = so_far(noise * early**2) - 2 * estimate * so_far(noise * early * jump)
-        of_jumps += estimate**2 * so_far(noise * jump**2)
-        gradient = so_far(early[:, :, None] * (u - mean))
-        gradient -= estimate[:, :, None] * so_far(jump[:, :, None] * (u - mean))
-        return of_jumps + np.einsum("ntp,pq,ntq->nt", gradient, fit.covariance, gradient)
+
+def _log_log_limits(survival: Array, variance: Array, z: float) -> tuple[Array, Array]:
+    inside = (survival > 0) & (survival < 1)
+    safe = np.where(inside, survival, 0.5)
+    spread = np.sqrt(np.maximum(variance, 0)) / (safe * -np.log(safe)) * inside
+    stretch = np.exp(np.minimum(z * spread, 100))
+    return survival**stretch, survival ** (1 / stretch)
