@@ -29,3 +29,12 @@ def test_the_slope_of_the_log_cdf_is_its_derivative(z):
     assert value[0] == pytest.approx(special.log_ndtr(z), rel=1e-12, abs=1e-15)
     difference = (special.log_ndtr(z + 1e-5) - special.log_ndtr(z - 1e-5)) / 2e-5
     assert slope[0] == pytest.approx(difference, rel=1e-6)
+
+
+def test_the_log_cdf_equals_scipys_between_the_tables_points_and_beyond_its_ends():
+    z = np.linspace(-45, 12, 100_003)
+    value, slope = normal.log_cdf_and_slope(z)
+    np.testing.assert_allclose(value, special.log_ndtr(z), rtol=1e-14, atol=1e-15)
+    mills = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
+    np.testing.assert_allclose(slope, mills, rtol=1e-13, atol=1e-13)
+    assert np.isnan(normal.log_cdf_and_slope(np.array([np.nan]))).all()

@@ -119,7 +119,7 @@ class Evaluation:
         entries, (k, rows, width) = self.problem.entries[:, block], self.maps.shape
         effects, count = rows - 1, entries.shape[1]
         inner = (self._both_sides.reshape(-1, len(entries)) @ entries).reshape(rows, rows, -1)
-        shrink, log_det = shrinkage(np.eye(effects), inner[:-1, :-1])
+        shrink, log_det = shrinkage(inner[:-1, :-1])
         shrink = shrink.reshape(effects, effects, k, count)
         inner = inner.reshape(rows, rows, k, count)
         # With u the predicted effects on the scale of F, (-u, 1) combines F and ρ into V⁻¹ρ.

@@ -40,7 +40,8 @@ def as_dates(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
             f"Column {column.name!r} should hold dates, as the cohort's other times do, but has "
             f"{listing(column.dropna(), most=3)}. Convert it with pandas.to_datetime."
         )
-    dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True)
+    is_text = column.dtype.kind != "M"
+    dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True, cache=is_text)
     unread = (dates.isna() & column.notna()).to_numpy()
     if unread.any():
         raise DataError(

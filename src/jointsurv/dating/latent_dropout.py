@@ -15,7 +15,7 @@ import numpy as np
 
 from jointsurv.dating.histories import Histories
 from jointsurv.numerics import Array
-from jointsurv.numerics.normal import log_cdf, log_density
+from jointsurv.numerics.normal import log_cdf_and_slope
 
 # Set points and exits are described for a typical person, with this slope and root count.
 REFERENCE_SLOPE, REFERENCE_ROOT = -2.0, 20.0
@@ -54,22 +54,25 @@ class ExitHazard:
         self.columns = sign * np.array(columns)
         slopes = centre + self.step * np.array([[-1], [0], [1]]) - REFERENCE_SLOPE
         self.slopes = sign * slopes[:, self.owner]
-        self._last: tuple[bytes, Array, Array, Array] | None = None
+        self.first = np.flatnonzero(np.diff(self.owner, prepend=-1))
+        self._last: tuple[bytes, Array, Array] | None = None
 
-    def _by_person(self, rows: Array | list[Array]) -> Array:
-        return np.array([np.bincount(self.owner, row, len(self.centre)) for row in rows])
+    def _by_person(self, rows: Array) -> Array:
+        sums = np.zeros((len(rows), len(self.centre)))
+        sums[:, self.owner[self.first]] = np.add.reduceat(rows, self.first, axis=1)
+        return sums
 
-    def _decisions(self, alpha: Array) -> tuple[Array, Array, Array]:
-        """At each node, each decision's probit and log probability, and each person's total."""
+    def _decisions(self, alpha: Array) -> tuple[Array, Array]:
+        """At each node, each person's log probability, and each decision's slope in its probit."""
         if self._last is None or self._last[0] != alpha.tobytes():
             z = bounded(alpha[0])[0] * self.slopes + alpha[1:] @ self.columns
-            log_chance = log_cdf(z)
-            self._last = alpha.tobytes(), z, log_chance, self._by_person(log_chance)
+            log_chance, rate = log_cdf_and_slope(z)
+            self._last = alpha.tobytes(), self._by_person(log_chance), rate
         return self._last[1:]
 
     def parabola(self, alpha: Array) -> Parabola:
         """The log probability of each person's exit, as a function of their slope."""
-        (low, middle, high), centre = self._decisions(alpha)[2], self.centre
+        (low, middle, high), centre = self._decisions(alpha)[0], self.centre
         rate, curvature = (high - low) / (2 * self.step), (2 * middle - low - high) / self.step**2
         constant = middle - centre * (rate + curvature * centre / 2)
         return Parabola(constant, rate + curvature * centre, curvature)
@@ -79,7 +82,6 @@ class ExitHazard:
         first = (slope - self.centre) / self.step
         second = (square - self.centre * (2 * slope - self.centre)) / self.step**2
         shares = np.array([(second - first) / 2, 1 - second, (second + first) / 2])
-        z, log_chance, _ = self._decisions(alpha)
-        rate = np.exp(log_density(z) - log_chance) * shares.take(self.owner, axis=1)
+        rate = self._decisions(alpha)[1] * shares.take(self.owner, axis=1)
         of_slope = bounded(alpha[0])[1] * (rate * self.slopes).sum(axis=0)
-        return self._by_person([of_slope, *(rate.sum(axis=0) * self.columns)])
+        return self._by_person(np.vstack([of_slope, rate.sum(axis=0) * self.columns]))

@@ -14,7 +14,7 @@ import numpy as np
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.latent_dropout import REFERENCE_SLOPE, ExitHazard, Parabola
 from jointsurv.numerics import Array
-from jointsurv.numerics.normal import LOG_ROOT_TWO_PI, log_cdf, log_cdf_and_slope, log_density
+from jointsurv.numerics.normal import LOG_ROOT_TWO_PI, log_cdf_and_slope
 
 
 class Parameters(NamedTuple):
@@ -137,12 +137,8 @@ class Evaluation:
 
     def scores(self) -> Array:
         """The derivative of `loglik`, with a row for each parameter."""
-        block, people, lines, mean = (
-            self.block,
-            self.block.people,
-            self.block.people.lines,
-            self.mean,
-        )
+        block, people, mean = self.block, self.block.people, self.mean
+        lines = people.lines
         square = self.slope * self.slope + self.variance
         levered = self.lever * square
         slope, slope_square, fall = mean(self.slope), mean(square), mean(self.lever * self.slope)
@@ -205,11 +201,11 @@ class _Enrolment:
         steady = self.spread**2 + model.set_point_var + model.noise
         self.sd = np.sqrt(steady + model.slope_var * self.lever * self.lever)
         self.z = (model.base - half + self.lever * model.prior_slope) / self.sd
-        self.log_chance = log_cdf(self.z)
+        self.log_chance, self.rate = log_cdf_and_slope(self.z)
 
     def derivatives(self) -> tuple[Array, Array]:
         """Those of `log_chance` in the mean of y and in its variance."""
-        of_centre = np.exp(log_density(self.z) - self.log_chance) / self.sd
+        of_centre = self.rate / self.sd
         return of_centre, -0.5 * of_centre * self.z / self.sd
 
 

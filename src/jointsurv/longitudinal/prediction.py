@@ -71,7 +71,7 @@ class Predictor:
         self.z = (data.random @ solution.to_random).T
         self.rows = np.arange(len(data.time)) if history else self.first
         self.gram = self._sums(self.z[:, None] * self.z)
-        self.shrink = shrinkage(solution.profile.factor, self.gram)[0]
+        self.shrink = shrinkage(self.gram, solution.profile.factor)[0]
         self.score = self._sums(self.z * (data.response - data.fixed @ solution.alpha))
         self.scaled_effects = np.einsum("abn,bn->an", self.shrink, self.score)
 
