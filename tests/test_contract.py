@@ -22,6 +22,8 @@ def test_a_result_shows_itself_and_survives_pickling(fitted):
     assert "<table" in fit._repr_html_()
     assert np.ravel(fit.plot())[0].has_data()
     plt.close("all")
+    with pytest.raises(TypeError, match="colour"):
+        fit.plot(colour="red")
 
 
 def test_a_second_call_or_a_refit_repeats_the_result(fitted):

@@ -145,3 +145,17 @@ def test_select_keeps_ids_and_visits(pbc):
 def test_bundled_cohorts_have_their_published_sizes(name, counts):
     cohort = getattr(js.datasets, name)()
     assert (len(cohort), len(cohort.visits), cohort.status.sum()) == counts
+
+
+def test_columns_are_added_to_a_copy_and_never_over_a_role(pbc):
+    older = pbc.with_columns(subjects={"age": pbc.subjects["age"] + 10}, visits={"one": 1})
+    assert (older.subject_column("age") - pbc.subject_column("age")).round(9).eq(10).all()
+    assert "one" in older.visits and "one" not in pbc.visits
+    with pytest.raises(js.DataError, match="'years' defines the cohort"):
+        pbc.with_columns(subjects={"years": 1.0})
+
+
+def test_seen_by_keeps_a_visit_at_that_time_and_everyones_follow_up(pbc):
+    early = pbc.seen_by(0)
+    assert early.visits["id"].tolist() == pbc.ids.tolist()
+    assert (early.exit_time == pbc.exit_time).all()

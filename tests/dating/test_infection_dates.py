@@ -220,3 +220,12 @@ def test_a_plot_shows_the_chosen_people(latent, sample):
     np.testing.assert_allclose(
         ax.lines[0].get_xdata(), np.sort(latent.dates.loc[[3, 4], "estimate"])
     )
+
+
+def test_dates_can_be_masked_when_one_column_gives_both_ends_of_every_window():
+    cohort = js.simulate.SwissLikeDesign(300, incident=1).sample(np.random.default_rng(0)).cohort
+    both, one = (
+        js.infection_dates(cohort, treated="treated", latest=name)
+        for name in ("latest", "earliest")
+    )
+    pd.testing.assert_frame_equal(one.masking_check(), both.masking_check())

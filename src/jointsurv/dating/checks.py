@@ -29,11 +29,12 @@ def masking(dates: "InfectionDates", share: float, rng: np.random.Generator) -> 
     erased = (hidden & np.isfinite(latest))[cohort.visit_subject]
     erased &= cohort.visit_time <= latest[cohort.visit_subject]
     windows = {
-        rules.earliest: as_given(cohort, np.where(hidden, earliest, selection.earliest)),
-        rules.latest: as_given(cohort, np.where(hidden, latest, selection.latest)),
+        "masked earliest": as_given(cohort, np.where(hidden, earliest, selection.earliest)),
+        "masked latest": as_given(cohort, np.where(hidden, latest, selection.latest)),
     }
     counts = {rules.cd4: cohort.visits[rules.cd4].mask(erased)}
-    again = dates.refit(cohort.with_columns(visits=counts, subjects=windows))
+    masked = cohort.with_columns(visits=counts, subjects=windows)
+    again = dates.refit(masked, earliest="masked earliest", latest="masked latest")
     times, scored = again.times, hidden & (again.selection.basis == REPEATED)
     if not scored.any():
         raise DataError("No hidden date has counts at two times after its window.")

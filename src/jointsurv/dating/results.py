@@ -129,11 +129,11 @@ class InfectionDates(Estimates):
 
         return map(imputed, self._drawn_times(m, seed))
 
-    def refit(self, cohort: Cohort) -> "InfectionDates":
-        """The same method on another cohort."""
+    def refit(self, cohort: Cohort, **changes: Any) -> "InfectionDates":
+        """The same method on another cohort; options may be changed."""
         from jointsurv.dating.dates import infection_dates
 
-        return infection_dates(cohort, **vars(self.selection.rules), **self.options)
+        return infection_dates(cohort, **vars(self.selection.rules) | self.options | changes)
 
     def lmeed(self) -> BackCalculation:
         """The mixed model on the time since these dates, joined to model 3 if anyone is treated.

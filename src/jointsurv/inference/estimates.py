@@ -78,6 +78,6 @@ class Estimates(Summarised):
 
     def plot(self, **options: Any) -> Any:
         """Draw the estimates with their 95% intervals, and return the axes."""
-        from jointsurv.report.estimates import forest
+        from jointsurv.report.forest import forest
 
         return forest(self.tidy(), **options)

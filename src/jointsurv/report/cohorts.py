@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import measurements, parse_expression
-from jointsurv.errors import DataError, OptionError
+from jointsurv.errors import DataError, check_count
 from jointsurv.numerics import Array
 from jointsurv.report.baseline import marker_columns, outcome_groups
 from jointsurv.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, literal, panels, styled
@@ -26,8 +26,7 @@ def cohort_plot(cohort: Cohort, markers: str | Sequence[str] | None = None, most
         varied = sorted(marker_columns(cohort), key=lambda name: cohort.visits[name].nunique() < 10)
         markers = varied[:1]
     markers = [markers] if isinstance(markers, str) else list(markers)
-    if not isinstance(most, int) or most < 0:
-        raise OptionError(f"most={most!r} must be a whole number from 0.")
+    check_count("most", most, 0)
     ratios = [2.0] * len(markers) + [1.3] * bool(cohort.causes)
     if not ratios:
         raise DataError("The cohort has neither a marker nor follow-up to draw.")

@@ -1,4 +1,4 @@
-"""A forest plot of two estimators."""
+"""Forest plots: a row for each term, with a point and a bar for each estimate."""
 
 from typing import Any
 
@@ -8,20 +8,42 @@ import pandas as pd
 from jointsurv.report.style import BLUE, GREY, ORANGE, literal, panels, styled
 
 
+def _rows(ax: Any, labels: pd.Index, xlabel: str) -> None:
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.set_yticks(range(len(labels)), map(literal, labels))
+    ax.set(xlabel=xlabel, ylim=(len(labels) - 0.5, -0.5))
+
+
+def _bars(
+    ax: Any, table: pd.DataFrame, shift: float, colour: str, symbol: str, **style: Any
+) -> None:
+    place = np.arange(len(table)) + shift
+    ax.hlines(place, table["lower"], table["upper"], color=colour)
+    ax.plot(table["estimate"], place, symbol, color=colour, **style)
+
+
+@styled
+def forest(
+    table: pd.DataFrame, *, ax: Any = None, xlabel: str = "estimate and 95% interval"
+) -> Any:
+    """Each row of a table with `estimate`, `lower` and `upper`."""
+    ax = ax or panels(height=0.9 + 0.3 * len(table))
+    _rows(ax, table.index, xlabel)
+    _bars(ax, table, 0, BLUE, "o")
+    return ax
+
+
 @styled
 def paired_forest(tidy: pd.DataFrame, xlabel: str, *, ax: Any = None) -> Any:
-    """A pair of points and bars for each marker of a panel's `tidy` table."""
+    """Both estimators of each marker in a panel's `tidy` table."""
     markers = tidy.index.unique("marker")
-    ax, place = ax or panels(height=1.1 + 0.32 * len(markers)), np.arange(len(markers))
-    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax = ax or panels(height=1.1 + 0.32 * len(markers))
+    _rows(ax, markers, xlabel)
     for estimator, label, shift, colour, symbol in (
         ("Cox", "Cox", -0.17, ORANGE, "s"),
         ("average", "average effect", 0.17, BLUE, "o"),
     ):
-        rows = tidy.xs(estimator, level="estimator")
-        ax.hlines(place + shift, rows["lower"], rows["upper"], color=colour)
-        ax.plot(rows["estimate"], place + shift, symbol, color=colour, markersize=4, label=label)
-    ax.set_yticks(place, map(literal, markers))
-    ax.set(xlabel=xlabel, ylim=(len(markers) - 0.5, -0.5))
+        own = tidy.xs(estimator, level="estimator")
+        _bars(ax, own, shift, colour, symbol, markersize=4, label=label)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax

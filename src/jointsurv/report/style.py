@@ -8,6 +8,8 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import seaborn as sns
 
+from jointsurv.errors import checks_keywords
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, _ = COLOURS = (
     "#0072B2",
@@ -48,7 +50,7 @@ def styled(draw: Callable[Options, Drawn]) -> Callable[Options, Drawn]:
         with mpl.rc_context(STYLE):
             return draw(*args, **kwargs)
 
-    return wrapper
+    return checks_keywords(wrapper)
 
 
 def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any) -> Any:

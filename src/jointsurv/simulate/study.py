@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.errors import JointsurvError, OptionError, checks_keywords
+from jointsurv.errors import JointsurvError, OptionError, check_count, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
 from jointsurv.inference.summary import Summary
 from jointsurv.numerics.parallel import parallel_map, replicate_rng, wants_progress
@@ -147,8 +147,9 @@ def run_study(
         Draw a progress bar. By default one is drawn in a terminal or a notebook.
     """
     labels = {name: name if isinstance(name, tuple) else (name,) for name in designs}
-    if replicates < 1 or not designs or not estimators:
-        raise OptionError("A study needs a design, an estimator and at least one replicate.")
+    check_count("replicates", replicates, 1)
+    if not designs or not estimators:
+        raise OptionError("A study needs a design and an estimator.")
     if any(len(label) != len(names) for label in labels.values()):
         raise OptionError(f"Each design's name needs one part for each of names={tuple(names)}.")
     size = -(-replicates // TASKS_PER_DESIGN)

@@ -11,13 +11,13 @@ from jointsurv.cohort.readers.clean import (
     as_list,
     load,
     require_columns,
-    settle_ids,
 )
 from jointsurv.cohort.readers.dates import checked_dates
 from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
+from jointsurv.cohort.readers.ids import settle_ids
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import YEAR
-from jointsurv.errors import DataError, OptionError, check_option, listing
+from jointsurv.errors import DataError, check_count, check_option, listing
 
 STATES = {"cn": "CN", "nl": "CN", "mci": "MCI", "dementia": "Dementia"}
 ENROLLED_AS = ("CN", "SMC", "EMCI", "LMCI")
@@ -72,8 +72,7 @@ def read_adni(
         happened at some time after `last_free`. `DX` is in the newer coding, and `APOE4_carrier`
         is 1 for one allele or two. `exclusions` counts who was left out at each step.
     """
-    if not isinstance(min_visits, int) or min_visits < 1:
-        raise OptionError(f"min_visits={min_visits!r} must be a whole number from 1.")
+    check_count("min_visits", min_visits, 1)
     baseline, complete = as_list(baseline), as_list(complete)
     for group in baseline:
         check_option("baseline", group, ENROLLED_AS)

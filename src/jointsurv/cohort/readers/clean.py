@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from jointsurv.cohort.readers.cells import Cells, Conventions, decimal_mark, whole_if_possible
 from jointsurv.cohort.readers.files import Sheet, open_sheet, plain_name
+from jointsurv.cohort.readers.ids import check_ids, settle_ids
 from jointsurv.errors import DataError, UnknownOptionError, check_option, choices, listing
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -202,7 +203,7 @@ def _interpret(
     for name in columns.keys() & {id, *text}:
         columns[name] = pd.Series(columns[name].categories())
     if id in columns:
-        _check_ids(columns[id], id)
+        check_ids(columns[id], id)
     unread = {name: cells for name, cells in columns.items() if isinstance(cells, Cells)}
     decimal = options.decimal or decimal_mark(unread, sheet.usual_point)
     conventions = Conventions(
@@ -255,23 +256,6 @@ def _labelled(column: pd.Series, labels: dict[Any, str], name: str, notes: list[
     return column
 
 
-def _check_ids(ids: pd.Series, name: str) -> None:
-    distinct = pa.array(ids.cat.categories, pa.string())
-    for pattern, fault in (
-        (r"^\d([.,]\d+)?E\+\d+$", "which a spreadsheet has rounded. Export the ids as text"),
-        (r"(?i)^((grand )?totals?|sum|mean|average):?$", "a row of totals. Remove that row"),
-    ):
-        found = distinct.filter(pc.match_substring_regex(distinct, pattern))
-        if len(found):
-            raise DataError(f"Column {name!r} has {listing(found.to_pylist(), 3)}, {fault}.")
-    if ids.isna().any():
-        rows = listing(np.flatnonzero(ids.isna()) + 1)
-        raise DataError(
-            f"Column {name!r} is missing in rows {rows} below the header. Every row needs its id: "
-            "remove a row of units or notes, and fill in merged cells."
-        )
-
-
 def require_columns(tables: Sequence[pd.DataFrame], names: Iterable[str]) -> None:
     """Raise `DataError` for a name that none of the loaded tables has."""
     for name in names:
@@ -279,32 +263,6 @@ def require_columns(tables: Sequence[pd.DataFrame], names: Iterable[str]) -> Non
             files = " and ".join(table.attrs["file"] for table in tables)
             known = [own for table in tables for own in table.attrs["header"]]
             raise DataError(f"There is no column {name!r} in {files}. {choices(name, known)}")
-
-
-def require_one_spelling(ids: pd.Index, known: pd.Index, where: str, known_where: str) -> None:
-    """Raise `DataError` for ids that are not `known` only for their zeros, case or ".0"."""
-    strangers = ids.difference(known)
-    if len(strangers):
-        own, other = (
-            each.astype(str).str.lstrip("0").str.removesuffix(".0").str.casefold()
-            for each in (strangers, known)
-        )
-        if own.isin(other).any():
-            raise DataError(
-                f"Ids {listing(strangers[own.isin(other)], 3)} in {where} are "
-                f"{listing(known[other.isin(own)], 3)} in {known_where}. Write them alike: a "
-                "spreadsheet drops leading zeros unless the column is text."
-            )
-
-
-def settle_ids(tables: Sequence[pd.DataFrame], id: str) -> None:
-    """Turn the ids of all the tables into integers, if every one of them is plainly an integer."""
-    distinct = [pa.array(table[id].cat.categories, pa.string()) for table in tables]
-    whole = r"^(0|-?[1-9]\d{0,17})(\.0)?$"
-    if all(pc.all(pc.match_substring_regex(ids, whole)).as_py() for ids in distinct):
-        for table, ids in zip(tables, distinct, strict=True):
-            numbers = pc.replace_substring(ids, ".0", "").cast(pa.int64()).to_numpy()
-            table[id] = numbers[table[id].cat.codes]
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:

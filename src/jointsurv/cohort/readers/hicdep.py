@@ -14,11 +14,11 @@ from jointsurv.cohort.readers.clean import (
     as_list,
     load,
     require_columns,
-    require_one_spelling,
 )
 from jointsurv.cohort.readers.dates import checked_dates
 from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
 from jointsurv.cohort.readers.files import SUFFIXES, plain_name
+from jointsurv.cohort.readers.ids import require_one_spelling
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import origin_dates
 from jointsurv.errors import DataError, listing

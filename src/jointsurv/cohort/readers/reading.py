@@ -13,11 +13,10 @@ from jointsurv.cohort.readers.clean import (
     as_list,
     load,
     require_columns,
-    require_one_spelling,
-    settle_ids,
 )
 from jointsurv.cohort.readers.dates import refuse_numbered_dates
 from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
+from jointsurv.cohort.readers.ids import require_one_spelling, settle_ids
 from jointsurv.errors import DataError, check_option, listing
 
 
