@@ -196,3 +196,11 @@ def test_starts_on_a_subsample_survive_a_cohort_of_single_visits():
     visits = pd.DataFrame({"id": [*range(5000), 0], "time": [0] * 5000 + [1], "y": y})
     fit = js.cluster(js.Cohort(visits), "y", k=2, method="gbtm", degree=1)
     assert fit.proportions.tolist() == pytest.approx([0.5, 0.5], abs=1e-3)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_a_run_that_trails_early_can_still_win(pbc, k):
+    # On bilirubin the best maximum is reached by a run that is second after twenty steps.
+    fits = [js.cluster(pbc, "log(bili)", k=k, seed=seed) for seed in range(3)]
+    thorough = js.cluster(pbc, "log(bili)", k=k, starts=40)
+    assert [fit.loglik for fit in fits] == pytest.approx([thorough.loglik] * 3, abs=0.01)

@@ -15,7 +15,7 @@ from jointsurv.clustering.trajectories import Trajectories
 from jointsurv.longitudinal.likelihood import shrinkage
 from jointsurv.numerics import Array
 
-BLOCK = 500  # subjects at a time, which keeps the work in cache and the memory flat
+BLOCK = 45_000  # numbers in the largest array, which keeps the work in cache and the memory flat
 LEAST_VARIANCE = 1e-6  # added to each squared error, so that data without noise have an optimum
 
 
@@ -109,8 +109,9 @@ class Evaluation:
         one_side = self.maps.reshape(-1, width) @ problem.pattern.reshape(-1, width).T
         self._one_side = one_side.reshape(k, effects + 1, -1, width)
         self._both_sides = (self._one_side @ self.maps.mT[:, None]).transpose(1, 3, 0, 2).copy()
-        for start in range(0, len(problem.counts), BLOCK):
-            self._add(slice(start, start + BLOCK), memberships, with_normal)
+        size = max(1, BLOCK // (k * (effects + 1) ** 2))
+        for start in range(0, len(problem.counts), size):
+            self._add(slice(start, start + size), memberships, with_normal)
         self.loglik = float(problem.weights @ self.subject_loglik)
         penalty = (at.beta @ family.penalty * at.beta).sum() + (family.restraint @ at.root**2).sum()
         self.objective = self.loglik - float(blur + penalty) / 2

@@ -51,27 +51,54 @@ class Mixtures:
         if k > 1:
             partitions = islice(self._starts(k, replicate_rng(self.seed, k)), self.n_starts)
             firsts = [indicators(labels, k) for labels in partitions]
-        leaders = []
+        heats = []
         for screen in self.screens:
-            runs = _ranked([run_em(screen, _from_memberships(screen, m), 2) for m in firsts])
-            costly = screen.family.name == "shape"
-            finalists = max(2, self.n_starts // (6 if costly else 3))
-            finals = _ranked(
-                [maximise(screen, run.at, ROUGH_TOLERANCE, 20)[0] for run in runs[:finalists]]
+            heat = _Heat(
+                [run_em(screen, _from_memberships(screen, m), 2) for m in firsts], self.n_starts
             )
-            leaders.append(finals[0])
+            heats.append(heat)
             if k > 1:  # The next family starts from the trees, and from this one's best.
-                later = [*finals[:1], *runs[1 : self.n_starts // 4]]
+                later = [heat.leader, *heat.distinct[1 : self.n_starts // 4]]
                 firsts = [*firsts[:2], *(run.posterior for run in later)]
         fits: list[Partition] = []
         to_beat = np.inf
-        for problem, leader in sorted(
-            zip(self.problems, leaders, strict=True), key=lambda pair: _bic(pair[1])
+        for problem, heat in sorted(
+            zip(self.problems, heats, strict=True), key=lambda pair: _bic(pair[1].leader)
         ):
-            if _bic(leader) <= to_beat + OUT_OF_REACH:
-                fits.append(_partition(*maximise(problem, leader.at)))
-                to_beat = _bic(leader) if fits[-1].convergence.converged else to_beat
+            if _bic(heat.leader) <= to_beat + OUT_OF_REACH:
+                winner = heat.winner()
+                fits.append(_partition(*maximise(problem, winner.at)))
+                to_beat = _bic(winner) if fits[-1].convergence.converged else to_beat
         return min(fits, key=lambda fit: (not fit.convergence.converged, fit.criteria["bic"]))
+
+
+class _Heat:
+    """One family's short EM runs, of which the best few have climbed a little further."""
+
+    def __init__(self, runs: list[Evaluation], n_starts: int) -> None:
+        has_shape = runs[0].problem.family.name == "shape"
+        self.distinct = _ranked(runs)
+        chosen = self.distinct[: max(2, n_starts // (6 if has_shape else 3))]
+        self.climbs = [_climb(run, 20) for run in chosen]
+        self.leader = _ranked([run for run, _ in self.climbs])[0]
+        # With effects on shape, starts that begin with the same classes may end far apart.
+        self.reserves = [run for run in runs if has_shape and run not in chosen]
+
+    def winner(self) -> Evaluation:
+        """The best run, once all that might still overtake the leader have finished."""
+        climbs = self.climbs
+        if not all(record.converged for _, record in climbs):
+            climbs = climbs + [_climb(run, 20) for run in self.reserves]
+        lead = max(run.objective for run, _ in climbs)
+        close = [climb for climb in climbs if 2 * (lead - climb[0].objective) <= OUT_OF_REACH]
+        ends = [
+            r if record.converged or len(close) == 1 else _climb(r, 100)[0] for r, record in close
+        ]
+        return _ranked(ends)[0]
+
+
+def _climb(run: Evaluation, most: int) -> tuple[Evaluation, Convergence]:
+    return maximise(run.problem, run.at, ROUGH_TOLERANCE, most)
 
 
 def _ranked(runs: list[Evaluation]) -> list[Evaluation]:
