@@ -22,7 +22,12 @@ sphinx:
     - sphinx_exercise
     - sphinx_proof
     - sphinx-mathjax-offline
-  local_extensions: {bookext: book/_ext, formats: book/_ext}
+  local_extensions:
+    bookext: book/_ext
+    formats: book/_ext
+    notebooks: book/_ext
+    numbering: book/_ext
+    printing: book/_ext
   recursive_update: true
   config:
     add_module_names: false
@@ -46,7 +51,20 @@ sphinx:
       papersize: a4paper
       fvset: \fvset{fontsize=\footnotesize}
       extraclassoptions: openany,oneside
+      tableofcontents: |
+        \sphinxtableofcontents
+        \chapter*{Preface}\addcontentsline{toc}{chapter}{Preface}\markboth{Preface}{Preface}
       preamble: |
+        \setmonofont{FreeMono}[Extension=.otf, UprightFont=*, ItalicFont=*Oblique, BoldFont=*Bold,
+          BoldItalicFont=*BoldOblique, UprightFeatures={FakeBold=1}, ItalicFeatures={FakeBold=1}]
+        \setlength{\tabcolsep}{4.5pt}
+        \setlength{\abovecaptionskip}{0pt}
+        \renewcommand{\bottomtitlespace}{0.1\textheight}
+        % Figures and tables share their pages with text.
+        \renewcommand{\topfraction}{0.9}
+        \renewcommand{\bottomfraction}{0.7}
+        \renewcommand{\textfraction}{0.08}
+        \renewcommand{\floatpagefraction}{0.85}
         \AtBeginDocument{\renewcommand{\boldsymbol}[1]{\symbfit{#1}}}
         \setlength{\tymin}{5.5em}
         \AtBeginDocument{\setlength{\LTcapwidth}{0.95\textwidth}}
