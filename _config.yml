@@ -56,7 +56,9 @@ sphinx:
         \chapter*{Preface}\addcontentsline{toc}{chapter}{Preface}\markboth{Preface}{Preface}
       preamble: |
         \setmonofont{FreeMono}[Extension=.otf, UprightFont=*, ItalicFont=*Oblique, BoldFont=*Bold,
-          BoldItalicFont=*BoldOblique, UprightFeatures={FakeBold=1}, ItalicFeatures={FakeBold=1}]
+          BoldItalicFont=*BoldOblique, UprightFeatures={FakeBold=1}, ItalicFeatures={FakeBold=1},
+          HyphenChar=None]
+        \setlength{\emergencystretch}{3em}
         \setlength{\tabcolsep}{4.5pt}
         \setlength{\abovecaptionskip}{0pt}
         \renewcommand{\bottomtitlespace}{0.1\textheight}
@@ -70,6 +72,9 @@ sphinx:
         \AtBeginDocument{\setlength{\LTcapwidth}{0.95\textwidth}}
         \AtBeginEnvironment{tabulary}{\small}
         \AtBeginEnvironment{longtable}{\small}
+        \AtBeginEnvironment{sphinxtheindex}{\raggedright}
+        \AtBeginDocument{\renewcommand{\thetable}{\thechapter.\arabic{table}}}
+        \addto\captionsenglish{\renewcommand{\bibname}{References}}
         % The references already have their chapter heading.
         \renewenvironment{sphinxthebibliography}[1]
           {\RenewDocumentCommand{\chapter}{sm}{}\begin{thebibliography}{#1}}{\end{thebibliography}}

@@ -21,7 +21,13 @@ class Translator:
     """The numbers, titles, citations and quoted values that one notebook's prose refers to."""
 
     def __init__(self, env: BuildEnvironment, page: str) -> None:
-        self.titles = {name: title for name, (*_, title) in env.domains["std"].labels.items()}
+        labels = env.domains["std"].labels
+        self.titles = {name: title for name, (*_, title) in labels.items()}
+        self.chapters = {
+            name: str(env.toc_secnumbers[source][""][0])
+            for name, (source, *_) in labels.items()
+            if source in env.toc_secnumbers
+        }
         self.works = env.domains["cite"].bibdata.data.entries
         self.numbers = {}
         for kinds in env.toc_fignumbers.values():
@@ -51,7 +57,8 @@ class Translator:
         if role == "cite:p":
             return "(" + "; ".join(self.work(key, "{}, {}") for key in target.split(",")) + ")"
         if "<" in target:
-            return target.partition("<")[0].strip()
+            text, _, label = target.removesuffix(">").partition("<")
+            return text.strip().replace("%s", self.chapters.get(label, ""))
         if role == "eq":
             return self.numbers[f"equation-{target}"]
         return self.numbers.get(target) or f"*{self.titles[target]}*"

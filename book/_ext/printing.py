@@ -1,23 +1,34 @@
-"""Sphinx hooks that lay out the PDF's tables, figures and proofs."""
+"""Sphinx hooks that lay out the PDF's tables, figures, proofs and exercises."""
 
 import re
+from pathlib import Path
 
 from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.transforms.post_transforms import SphinxPostTransform
+from sphinx.util import logging
+from sphinx_exercise.nodes import exercise_enumerable_node, solution_node
+from sphinx_proof.nodes import algorithm_node, proposition_node
 
 # In ems of a table's type: the width of the text, and the space around each column.
 LINE, PADDING = 50, 1.0
+WIDTHS = {**dict.fromkeys("0123456789", 0.51), **dict.fromkeys(" \u00a0.,:()/fijlrt", 0.32)}
 
 
 def latex(text: str) -> nodes.raw:
     return nodes.raw(text=text, format="latex")
 
 
+def surround(node: nodes.Element, opening: str, closing: str) -> None:
+    place = node.parent.index(node)
+    node.parent.insert(place + 1, latex(closing))
+    node.parent.insert(place, latex(opening))
+
+
 def width(text: str) -> float:
     """A generous guess at the width of a table's text, in ems."""
-    return sum(0.3 if letter in " \u00a0.,:()/fijlrt" else 0.57 for letter in text)
+    return sum(WIDTHS.get(letter, 0.6) for letter in text)
 
 
 def column_spec(table: nodes.table) -> str:
@@ -27,7 +38,7 @@ def column_spec(table: nodes.table) -> str:
     spec = ""
     for heading, *cells in columns:
         if "text-right" not in heading["classes"]:
-            spec += "L" if natural > LINE else "l"
+            spec += "L"
         elif natural > LINE:
             unbroken = [*heading.astext().split(), *(cell.astext() for cell in cells)]
             spec += rf">{{\raggedleft\arraybackslash}}p{{{max(map(width, unbroken)):.1f}em}}"
@@ -38,19 +49,21 @@ def column_spec(table: nodes.table) -> str:
 
 def lay_out_table(table: nodes.table) -> None:
     before = table.parent[: table.parent.index(table)]
-    if not (before and isinstance(before[-1], addnodes.tabular_col_spec)):
+    if before and isinstance(before[-1], addnodes.tabular_col_spec):
+        # A table that gives its own widths can run over a page.
+        before[-1]["spec"] = before[-1]["spec"].replace(r"\Y", r">{\raggedright\arraybackslash}\Y")
+        table["classes"].append("longtable")
+    else:
         table.parent.insert(len(before), addnodes.tabular_col_spec(spec=column_spec(table)))
+        if isinstance(table[0], nodes.title):
+            surround(table, r"\begin{table}[!htbp]", r"\end{table}")
     # An empty paragraph would make its row twice as high.
     for cell in table.findall(nodes.entry):
         if not cell.astext().strip():
             cell.clear()
-    # A numbered table floats, as a figure does, and leaves no blank at the foot of a page.
-    if isinstance(table[0], nodes.title):
-        table.parent.insert(table.parent.index(table), latex(r"\begin{table}[!htbp]"))
-        table.parent.insert(table.parent.index(table) + 1, latex(r"\end{table}"))
 
 
-def set_as_prose(proof: nodes.admonition) -> None:
+def unbox_proof(proof: nodes.admonition) -> None:
     """A proof runs on from its proposition, and ends with a square."""
     opening = proof.next_node(nodes.Text)
     rest = nodes.Text(re.sub(r"^Proof\.", "", opening))
@@ -59,28 +72,85 @@ def set_as_prose(proof: nodes.admonition) -> None:
     proof.parent.replace(proof, proof.children)
 
 
+def run_in(box: nodes.Element, heading: str, label: str = "") -> list[nodes.Node]:
+    """A box's contents as plain paragraphs, with a heading at the start of the first."""
+    contents = box[1].children
+    start = [latex(label), nodes.strong(text=f"{heading}."), nodes.Text(" ")]
+    if not isinstance(contents[0], nodes.paragraph):
+        contents.insert(0, nodes.paragraph())
+    contents[0][:0] = start
+    return [latex(r"\smallskip"), *contents]
+
+
+def gather_solutions(section: nodes.section, numbers: dict[str, str]) -> None:
+    """Print a chapter's exercises together, and their solutions after the last."""
+    solutions = []
+    for box in list(section.children):
+        if isinstance(box, exercise_enumerable_node):
+            label = rf"\phantomsection\label{{exercise:{box['label']}}}"
+            section.replace(box, run_in(box, f"Exercise {numbers[box['label']]}", label))
+        elif isinstance(box, solution_node):
+            solutions += run_in(box, f"Solution {numbers[box['target_label']]}")
+            section.remove(box)
+    section.extend([nodes.rubric(text="Solutions"), *solutions])
+
+
+def mend_reference(reference: nodes.reference, numbers: dict[str, str]) -> None:
+    target = reference.get("refuri", "").rpartition("#")[2]
+    numbered = isinstance(reference, addnodes.number_reference)
+    # sphinx-exercise resolves only those that stay within a chapter.
+    if target in numbers:
+        text = nodes.Text(reference.astext())
+        reference.replace_self([latex(rf"\hyperref[exercise:{target}]{{"), text, latex("}")])
+    elif numbered and "title" in reference:
+        reference["title"] = reference["title"].replace(" ", "\u00a0")
+
+
 class LayOut(SphinxPostTransform):
     formats = ("latex",)
     default_priority = 900
 
+    def all(self, kind: type) -> list:
+        return list(self.document.findall(kind))
+
     def run(self) -> None:
-        for table in list(self.document.findall(nodes.table)):
-            lay_out_table(table)
-        for box in list(self.document.findall(nodes.admonition)):
+        numbers = {
+            label: ".".join(map(str, number))
+            for page in self.env.toc_fignumbers.values()
+            for label, number in page.get("exercise", {}).items()
+        }
+        for section in dict.fromkeys(box.parent for box in self.all(solution_node)):
+            gather_solutions(section, numbers)
+        for reference in self.all(nodes.reference):
+            mend_reference(reference, numbers)
+        for box in self.all(nodes.admonition):
             if "proof" in box["classes"]:
-                set_as_prose(box)
-        for image in self.document.findall(nodes.image):
-            # Figures are drawn as wide as the text. A height in pixels would leave a gap.
+                unbox_proof(box)
+        for box in self.all(proposition_node) + self.all(algorithm_node):
+            surround(box, r"\par\medskip\begin{minipage}{\linewidth}", r"\end{minipage}\medskip")
+        for image in self.all(nodes.image):
+            # Figures are drawn as wide as the text.
             image.attributes.pop("height", None)
             image["width"] = "100%"
-        # Without its box, a cell that prints no code leaves no blank where its figure floated.
-        for cell in list(self.document.findall(nodes.container)):
-            if "tag_hide-input" in cell["classes"]:
-                for output in cell.findall(nodes.container):
-                    if "cell_output" in output["classes"]:
-                        output["classes"].remove("cell_output")
+        for output in self.all(nodes.container):
+            # An output's frame would leave a blank where its figure or table floated from.
+            floats = output.next_node(nodes.figure) or output.next_node(nodes.title)
+            if floats and "cell_output" in output["classes"]:
+                output["classes"].remove("cell_output")
+        for table in self.all(nodes.table):
+            lay_out_table(table)
+
+
+def check_references(app: Sphinx, error: Exception | None) -> None:
+    """Warn of a link to a missing label, which TeX would only print as question marks."""
+    if error is None and app.builder.format == "latex":
+        text = Path(app.outdir, app.config.latex_documents[0][1]).read_text(encoding="utf-8")
+        labels = set(re.findall(r"\\label\{(?:\\detokenize\{)?([^}]+)", text))
+        for target in set(re.findall(r"\\hyperref\[(?:\\detokenize\{)?([^]}]+)", text)) - labels:
+            logging.getLogger(__name__).warning("The PDF has no label %s.", target)
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.add_post_transform(LayOut)
+    app.connect("build-finished", check_references)
     return {"parallel_read_safe": True}
