@@ -72,6 +72,7 @@ sphinx:
         \AtBeginDocument{\setlength{\LTcapwidth}{0.95\textwidth}}
         \AtBeginEnvironment{tabulary}{\small}
         \AtBeginEnvironment{longtable}{\small}
+        \renewcommand{\sphinxtablecontinued}[1]{}
         \AtBeginEnvironment{sphinxtheindex}{\raggedright}
         \AtBeginDocument{\renewcommand{\thetable}{\thechapter.\arabic{table}}}
         \addto\captionsenglish{\renewcommand{\bibname}{References}}

@@ -37,11 +37,11 @@ def column_spec(table: nodes.table) -> str:
     natural = sum(max(width(cell.astext()) for cell in column) + PADDING for column in columns)
     spec = ""
     for heading, *cells in columns:
+        least = max(map(width, [*heading.astext().split(), *(cell.astext() for cell in cells)]))
         if "text-right" not in heading["classes"]:
             spec += "L"
-        elif natural > LINE:
-            unbroken = [*heading.astext().split(), *(cell.astext() for cell in cells)]
-            spec += rf">{{\raggedleft\arraybackslash}}p{{{max(map(width, unbroken)):.1f}em}}"
+        elif natural > LINE and width(heading.astext()) > least:
+            spec += rf">{{\raggedleft\arraybackslash}}p{{{least + 0.2:.1f}em}}"
         else:
             spec += "r"
     return spec

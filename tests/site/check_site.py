@@ -4,6 +4,7 @@ Build the HTML first, then run `pytest tests/site/check_site.py`.
 """
 
 import os
+import re
 import shutil
 import threading
 from functools import cache, partial
@@ -11,14 +12,18 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
 import yaml
+from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).parents[2]
 SITE = ROOT / "_build" / "html"
 CONTENTS = yaml.safe_load((ROOT / "_toc.yml").read_text())
 PAGES = [CONTENTS["root"], *(c["file"] for part in CONTENTS["parts"] for c in part["chapters"])]
+
+CHAPTERS = [name for name in PAGES[1:] if "/appendices/" not in name]
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
@@ -86,3 +91,36 @@ def test_page(page, address, name):
 def test_search(page, address):
     page.goto(f"{address}search.html?q=Greenwood")
     page.wait_for_selector("ul.search a[href*='survival-analysis']")
+
+
+def notebook(name):
+    return nbformat.read(SITE / "_sources" / f"{name}.ipynb", as_version=4)
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_chapter_has_aims_and_folded_solutions(name):
+    text = source(f"{name}.html")
+    assert '<p class="admonition-title">Aims</p>' in text
+    assert text.count('class="exercise admonition"') >= 3
+    assert text.count('class="exercise admonition"') == text.count('class="solution dropdown')
+
+
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_notebook_reads_without_myst(name):
+    downloaded = notebook(name)
+    nbformat.validate(downloaded)
+    assert downloaded.metadata.kernelspec.name == "python3"
+    for cell in downloaded.cells:
+        if cell.cell_type == "markdown":
+            assert not re.search(r"\{[a-z:]+\}`|```\{|:::|%s|^\(\S+\)=$", cell.source, re.MULTILINE)
+        else:
+            assert max(map(len, cell.source.splitlines())) <= 88
+
+
+def test_notebook_runs_in_an_empty_folder(tmp_path):
+    downloaded = notebook("book/foundations/mixed-models")
+    NotebookClient(downloaded, resources={"metadata": {"path": tmp_path}}).execute()
+
+
+def test_appendix_tables_are_lettered():
+    assert "Table D.1" in source("book/appendices/validation.html")
