@@ -41,6 +41,8 @@ sphinx:
     html_theme_options: {navbar_persistent: []}
     napoleon_custom_sections: [[Attributes, params_style]]
     napoleon_use_param: false
+    nb_code_prompt_hide: Hide the code
+    nb_code_prompt_show: Show the code
     nb_merge_streams: true
     nb_render_markdown_format: myst
     nb_mime_priority_overrides: [[latex, text/latex, null]]
@@ -61,7 +63,8 @@ sphinx:
         \setlength{\emergencystretch}{3em}
         \setlength{\tabcolsep}{4.5pt}
         \setlength{\abovecaptionskip}{0pt}
-        \renewcommand{\bottomtitlespace}{0.1\textheight}
+        \renewcommand{\bottomtitlespace}{0.13\textheight}
+        \widowpenalty=10000 \clubpenalty=10000
         % Figures and tables share their pages with text.
         \renewcommand{\topfraction}{0.9}
         \renewcommand{\bottomfraction}{0.7}
