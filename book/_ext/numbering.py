@@ -21,13 +21,23 @@ def restore_depth(app: Sphinx, env: BuildEnvironment) -> list[str]:
     return []
 
 
+def number_sections(contents: nodes.bullet_list, letter: str) -> dict[str, tuple]:
+    """Number a page's contents to two levels, as the chapters are; return the numbers by anchor."""
+    (page,) = contents.children
+    title, *links = page.findall(nodes.reference)
+    sections = [link for link in links if link.parent.parent.parent.parent is page]
+    title["secnumber"] = [letter]
+    for count, link in enumerate(sections, start=1):
+        link["secnumber"] = [letter, count]
+    return {link["anchorname"]: tuple(link.get("secnumber", ())) for link in (title, *links)}
+
+
 def letter_appendices(app: Sphinx, env: BuildEnvironment) -> list[str]:
     """Letter the appendices and their tables, as LaTeX does after \\appendix."""
     pages = [p for p in env.toctree_includes[app.config.root_doc] if p.startswith(APPENDICES)]
     for letter, page in zip(ascii_uppercase, pages, strict=False):
-        env.toc_secnumbers[page] = {"": (letter,)}
+        env.toc_secnumbers[page] = number_sections(env.tocs[page], letter)
         env.titles[page]["secnumber"] = [letter]
-        next(env.tocs[page].findall(nodes.reference))["secnumber"] = [letter]
         for numbers in env.toc_fignumbers.get(page, {}).values():
             numbers.update({name: (letter, count) for count, name in enumerate(numbers, start=1)})
     return pages

@@ -122,5 +122,6 @@ def test_notebook_runs_in_an_empty_folder(tmp_path):
     NotebookClient(downloaded, resources={"metadata": {"path": tmp_path}}).execute()
 
 
-def test_appendix_tables_are_lettered():
+def test_appendices_are_lettered():
+    assert ">A.2. </span>Markers" in source("book/appendices/notation.html")
     assert "Table D.1" in source("book/appendices/validation.html")
