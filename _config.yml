@@ -22,7 +22,12 @@ sphinx:
     - sphinx_exercise
     - sphinx_proof
     - sphinx-mathjax-offline
-  local_extensions: {bookext: book/_ext, formats: book/_ext}
+  local_extensions:
+    bookext: book/_ext
+    formats: book/_ext
+    notebooks: book/_ext
+    numbering: book/_ext
+    printing: book/_ext
   recursive_update: true
   config:
     add_module_names: false
@@ -36,6 +41,8 @@ sphinx:
     html_theme_options: {navbar_persistent: []}
     napoleon_custom_sections: [[Attributes, params_style]]
     napoleon_use_param: false
+    nb_code_prompt_hide: Hide the code
+    nb_code_prompt_show: Show the code
     nb_merge_streams: true
     nb_render_markdown_format: myst
     nb_mime_priority_overrides: [[latex, text/latex, null]]
@@ -46,12 +53,32 @@ sphinx:
       papersize: a4paper
       fvset: \fvset{fontsize=\footnotesize}
       extraclassoptions: openany,oneside
+      tableofcontents: |
+        \sphinxtableofcontents
+        \chapter*{Preface}\addcontentsline{toc}{chapter}{Preface}\markboth{Preface}{Preface}
       preamble: |
+        \setmonofont{FreeMono}[Extension=.otf, UprightFont=*, ItalicFont=*Oblique, BoldFont=*Bold,
+          BoldItalicFont=*BoldOblique, UprightFeatures={FakeBold=1}, ItalicFeatures={FakeBold=1},
+          HyphenChar=None]
+        \setlength{\emergencystretch}{3em}
+        \setlength{\tabcolsep}{4.5pt}
+        \setlength{\abovecaptionskip}{0pt}
+        \renewcommand{\bottomtitlespace}{0.13\textheight}
+        \widowpenalty=10000 \clubpenalty=10000
+        % Figures and tables share their pages with text.
+        \renewcommand{\topfraction}{0.9}
+        \renewcommand{\bottomfraction}{0.7}
+        \renewcommand{\textfraction}{0.08}
+        \renewcommand{\floatpagefraction}{0.85}
         \AtBeginDocument{\renewcommand{\boldsymbol}[1]{\symbfit{#1}}}
         \setlength{\tymin}{5.5em}
         \AtBeginDocument{\setlength{\LTcapwidth}{0.95\textwidth}}
         \AtBeginEnvironment{tabulary}{\small}
         \AtBeginEnvironment{longtable}{\small}
+        \renewcommand{\sphinxtablecontinued}[1]{}
+        \AtBeginEnvironment{sphinxtheindex}{\raggedright}
+        \AtBeginDocument{\renewcommand{\thetable}{\thechapter.\arabic{table}}}
+        \addto\captionsenglish{\renewcommand{\bibname}{References}}
         % The references already have their chapter heading.
         \renewenvironment{sphinxthebibliography}[1]
           {\RenewDocumentCommand{\chapter}{sm}{}\begin{thebibliography}{#1}}{\end{thebibliography}}
