@@ -72,6 +72,7 @@ def key_caches(app: Sphinx, config: Config) -> None:
     config.nb_execution_cache_path = str(build / ".jupyter_cache" / key)
     # numba does not notice an edit to a function that a cached kernel calls from another file.
     os.environ["NUMBA_CACHE_DIR"] = str(build / ".kernels" / key)
+    os.environ["JOINTSURV_BUILDING"] = "1"
     os.environ.setdefault("JOINTSURV_CACHE", str(build / ".studies"))
     if sources := restricted_data():
         # A chapter runs in its own folder, where a relative path would mean something else.

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jointsurv as js
+from jointsurv.report import book
 from jointsurv.report.tables import markdown_table, number
 
 HOSTILE = r"<b>$\bad{$|*x*"
@@ -51,3 +52,27 @@ def test_numbers_for_print():
         "12,345",
         "",
     ]
+
+
+def test_a_tiny_p_value_is_not_printed_as_zero():
+    rows = markdown_table(pd.DataFrame({"p": [1e-9, 0.0123]})).splitlines()
+    assert rows[1:] == ["| --: |", r"| \<0.001 |", "| 0.012 |"]
+
+
+def test_a_legend_says_what_the_groups_are(pbc):
+    assert js.kaplan_meier(pbc, by="trt").plot().get_legend().get_title().get_text() == "trt"
+
+
+def test_an_axis_of_years_is_not_named_after_the_dates_they_came_from(pbc):
+    dates = pd.Timestamp("2000-01-01") + pd.to_timedelta(pbc.visits["year"] * 365.25, "D")
+    cohort = js.Cohort(pbc.visits[["id", "bili"]].assign(seen=dates), time="seen")
+    assert (
+        js.mixed_model(cohort, "log(bili) ~ seen").plot().flat[0].figure.get_supxlabel() == "years"
+    )
+
+
+def test_a_books_table_is_plain_markdown_in_a_notebook(monkeypatch):
+    frame = pd.DataFrame({"a": [1]})
+    assert book.table(frame, "tab-a", "What to see.").data.startswith("What to see.\n\n| a |")
+    monkeypatch.setenv("JOINTSURV_BUILDING", "1")
+    assert book.table(frame, "tab-a", "What to see.").data.startswith(":::{table} What to see.")

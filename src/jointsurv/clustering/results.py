@@ -96,7 +96,7 @@ class Clustering(Summarised):
 
     @property
     def probabilities(self) -> pd.DataFrame:
-        """Each subject's probability of each cluster: zero or one, except in a mixture."""
+        """Each subject's probability of each cluster, which only in a mixture is not 0 or 1."""
         return self._by_id(self.cohort, self.data, self.partition.memberships)
 
     def _by_id(self, cohort: Cohort, data: Trajectories, memberships: Array) -> pd.DataFrame:
@@ -117,7 +117,7 @@ class Clustering(Summarised):
 
     @property
     def entropy(self) -> float:
-        """One less the mean entropy of the probabilities over log k: 1 if all are certain.
+        """One less the mean entropy of the probabilities over log k, so 1 if all are certain.
 
         It is NaN for one cluster, and for methods that give no probabilities.
         """
@@ -173,7 +173,7 @@ class Clustering(Summarised):
 
     @property
     def follow_up(self) -> pd.DataFrame:
-        """By cluster: subjects, their share, mean visits, mean last visit and any events.
+        """Each cluster's subjects, their share, mean visits, mean last visit and any events.
 
         Clusters that differ mainly here may be clusters of drop-out, not of trajectories. The
         share and the means use the sampling weights.

@@ -71,6 +71,15 @@ def _label_columns(cohort: Cohort, grouping: Grouping, option: str) -> list[pd.S
     return [grouping.reindex(cohort.ids)]
 
 
+def group_name(grouping: Grouping) -> str:
+    """What to call the groups, as in a legend; empty for a Series that has no name."""
+    if isinstance(grouping, pd.Series):
+        return "" if grouping.name is None else str(grouping.name)
+    if isinstance(grouping, Labelling):
+        return group_name(grouping.labels)
+    return grouping if isinstance(grouping, str) else ", ".join(grouping)
+
+
 def for_new_subjects(grouping: Grouping | None, cohort: Cohort) -> Grouping | None:
     """The grouping for subjects who were not in the fit, or who are seen with fewer visits.
 

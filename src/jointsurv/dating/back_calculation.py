@@ -80,7 +80,7 @@ class BackCalculation(Estimates):
 
     @property
     def random_effects(self) -> pd.DataFrame:
-        """Posterior means by id: the whole `slope`, and model 1's `frailty` or the `set_point`."""
+        """By id, the posterior mean `slope`, and model 1's `frailty` or the `set_point`."""
         parts, state = self.solution.likelihood.parts, self.solution.state
         frailty, slope = self.solution.outcome.effects.T
         columns = {"slope": slope} if parts.differences else {}
@@ -152,8 +152,9 @@ def back_calculation(
 ) -> BackCalculation:
     r"""Fit the models of Taffé and May (2008) to everyone with counts at two times.
 
-    With y the square root of the count, T the time back from a count to infection, and
-    :math:`T_D` the time from the first count to treatment,
+    The symbols, like the names in `coef`, are the paper's. With y the square root of the count,
+    T the time back from a count to infection, and :math:`T_D` the time from the first count to
+    treatment,
 
     .. math::
         \log T_{ij} &= \gamma_0 + \beta_{0i} + \{\gamma_1 + \gamma_2(\beta_1 + \beta_{1i})\}y_{ij}

@@ -57,9 +57,9 @@ def infection_dates(
     the years since that count, and I one for a known date,
 
     .. math::
-        \sqrt{\mathrm{CD4}_{ij}} &= a_i + s_i(d_i + t_{ij}) + \varepsilon_{ij}, \\
-        s_i \mid d_i &\sim N(\mu_s + \kappa\log(1 + d_i) + \eta I_i, \tau^2), \qquad
-        a_i \mid s_i \sim N\{\mu_a + \lambda(s_i + 2), \sigma_a^2\} .
+        \sqrt{\mathrm{CD4}_{ij}} &= m_{0i} + s_i(d_i + t_{ij}) + \varepsilon_{ij}, \\
+        s_i \mid d_i &\sim N\{\alpha_s + \kappa\log(1 + d_i) + \eta I_i, \sigma_s^2\}, \\
+        m_{0i} \mid s_i &\sim N\{\alpha_m + \rho(s_i + 2), \sigma_m^2\} .
 
     The law of d within a window is learnt from the cohort. Each person gets the mean of their
     posterior and an equal-tailed interval, both allowing for uncertainty in the parameters.

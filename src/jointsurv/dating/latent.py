@@ -199,10 +199,10 @@ class LatentSolution:
         return SetPointPrior(
             mean=float(at.set_point[0]),
             sd=float(np.exp(at.log_set_point_sd[0])),
-            on_slope=float(at.lam[0]),
+            on_slope=float(at.rho[0]),
             mean_se=float(se.set_point[0]),
             log_sd_se=float(se.log_set_point_sd[0]),
-            on_slope_se=float(se.lam[0]),
+            on_slope_se=float(se.rho[0]),
         )
 
 

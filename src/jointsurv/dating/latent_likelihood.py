@@ -1,7 +1,7 @@
 """The latent-date model's likelihood and scores.
 
-Given the delay d, the set point a and the slope s are normal and integrate in closed form. The
-delay is summed over nodes in its window. Scores are posterior means of the scores that a, s and d
+Given the delay d, the set point m and the slope s are normal and integrate in closed form. The
+delay is summed over nodes in its window. Scores are posterior means of the scores that m, s and d
 would give if seen. Arrays have a row for each node and a column for each person.
 """
 
@@ -20,9 +20,9 @@ from jointsurv.numerics.normal import LOG_ROOT_TWO_PI, log_cdf_and_slope
 class Parameters(NamedTuple):
     """The parameters, in the order of the vector that is optimised."""
 
-    set_point: Array  # μₐ, then the covariates' effects
-    slope: Array  # μₛ, then the covariates' effects
-    lam: Array
+    set_point: Array  # αₘ, then the covariates' effects
+    slope: Array  # αₛ, then the covariates' effects
+    rho: Array
     kappa: Array
     eta: Array
     log_set_point_sd: Array
@@ -73,12 +73,12 @@ class Evaluation:
         people, lines, delay = block.people, block.people.lines, block.delay
         self.noise, self.slope_var = np.exp(2 * at.log_sigma), np.exp(2 * at.log_slope_sd)
         self.set_point_var = np.exp(2 * at.log_set_point_sd)
-        self.base = at.set_point @ block.design - at.lam * REFERENCE_SLOPE
+        self.base = at.set_point @ block.design - at.rho * REFERENCE_SLOPE
         self.prior_slope = (at.slope @ block.design + at.eta * people.known) + at.kappa * block.age
 
         # Given s, the mean root count is normal about base + lever * s, with variance level_var.
         self.level_var = self.set_point_var + self.noise / people.counts
-        self.gap, self.lever = lines.mean_root - self.base, delay + (at.lam + lines.mean_time)
+        self.gap, self.lever = lines.mean_root - self.base, delay + (at.rho + lines.mean_time)
         pull = self.lever / self.level_var
         exit = block.exit.parabola(at.dropout) if block.exit else Parabola(*np.zeros((3, 1)))
         precision = self.lever * pull
@@ -133,7 +133,7 @@ class Evaluation:
         spread = np.sqrt(self.mean((self.slope - slope) ** 2 + self.variance))
         residual = self.gap - self.mean(self.lever * self.slope)
         own = residual * self.set_point_var / self.level_var
-        return self.base + self.at.lam * slope + own, slope, spread
+        return self.base + self.at.rho * slope + own, slope, spread
 
     def scores(self) -> Array:
         """The derivative of `loglik`, with a row for each parameter."""
@@ -143,7 +143,7 @@ class Evaluation:
         levered = self.lever * square
         slope, slope_square, fall = mean(self.slope), mean(square), mean(self.lever * self.slope)
         of_base = (self.gap - fall) / self.level_var
-        of_lam = (self.gap * slope - mean(levered)) / self.level_var
+        of_rho = (self.gap * slope - mean(levered)) / self.level_var
         misfit = self.gap * (self.gap - 2 * fall) + mean(self.lever * levered)
         of_level_var = (misfit / self.level_var - 1) / (2 * self.level_var)
         within = lines.root_root - 2 * slope * lines.time_root + slope_square * lines.time_time
@@ -160,7 +160,7 @@ class Evaluation:
             centre, var, stretched = mean(of_centre), mean(of_var), of_var * enrolment.lever
             of_base -= centre
             of_prior_slope -= of_centre * enrolment.lever
-            of_lam -= mean(of_centre * self.prior_slope) + 2 * self.slope_var * mean(stretched)
+            of_rho -= mean(of_centre * self.prior_slope) + 2 * self.slope_var * mean(stretched)
             of_log_slope_sd -= 2 * self.slope_var * mean(stretched * enrolment.lever)
             of_log_set_point_sd -= 2 * self.set_point_var * var
             of_log_sigma -= 2 * self.noise * var
@@ -173,7 +173,7 @@ class Evaluation:
             [
                 *(of_base * block.design),
                 *(of_mean_slope * block.design),
-                of_lam - REFERENCE_SLOPE * of_base,
+                of_rho - REFERENCE_SLOPE * of_base,
                 mean(of_prior_slope * block.age),
                 of_mean_slope * people.known,
                 of_log_set_point_sd,
@@ -197,7 +197,7 @@ class _Enrolment:
         half, self.spread = at.selection[0], np.exp(at.selection[1])
         self.own_z = (people.root[people.first] - half) / self.spread
         self.log_own_chance, self.own_slope = log_cdf_and_slope(self.own_z)
-        self.lever = model.block.delay + at.lam
+        self.lever = model.block.delay + at.rho
         steady = self.spread**2 + model.set_point_var + model.noise
         self.sd = np.sqrt(steady + model.slope_var * self.lever * self.lever)
         self.z = (model.base - half + self.lever * model.prior_slope) / self.sd

@@ -16,7 +16,7 @@ Priors: TypeAlias = dict[str, list[tuple[str, float, float]]]
 DEFAULTS: Priors = {
     "set_point": [("set point", 26, 10)],
     "slope": [("slope", -2, 5)],
-    "lam": [("set point on slope", 0, 2)],
+    "rho": [("set point on slope", 0, 2)],
     "kappa": [("slope on log delay", 0, 0.2)],
     "eta": [("slope on known date", 0, 0.3)],
     "log_set_point_sd": [("sd of set point", np.log(3.5), 1)],
@@ -40,7 +40,7 @@ COVARIATE_SDS = {"set_point": 5, "slope": 2, "delay": 0.5}
 class SetPointPrior:
     """Outside knowledge of the set point, the square root of the CD4 count at infection.
 
-    The model is a | s ~ N(mean + on_slope·(s + 2), sd²) for a person of slope s a year, whose
+    It is taken to be N(mean + on_slope·(s + 2), sd²) for a person of slope s a year, whose
     covariates are at the cohort's average. A latent-date fit to seroconverters gives one as
     its `set_point_prior`.
 
@@ -81,7 +81,7 @@ def gather_priors(
     if outside is not None:
         for group, mean, sd in (
             ("set_point", outside.mean, outside.mean_se),
-            ("lam", outside.on_slope, outside.on_slope_se),
+            ("rho", outside.on_slope, outside.on_slope_se),
             ("log_set_point_sd", np.log(outside.sd), outside.log_sd_se),
         ):
             priors[group] = [(priors[group][0][0], mean, sd)]

@@ -60,7 +60,7 @@ class EffectFit(HazardFit):
 
     @property
     def effective_events(self) -> float:
-        """The number of equally weighted events that would be as informative: (Σq)²/Σq²."""
+        """The number of equally weighted events that would be as informative, (Σq)²/Σq²."""
         weight = self.solved.at.equations.sets.event_weight
         return float(weight.sum() ** 2 / (weight @ weight))
 

@@ -48,12 +48,13 @@ class Pooled(Estimates):
 
 
 def pool(fits: Iterable[Any]) -> Pooled:
-    r"""Pool the same analysis of m imputed data sets by Rubin's rules.
+    r"""Pool the same analysis of M imputed data sets by Rubin's rules.
 
-    The estimate is the mean of the m estimates. With W the mean of their covariances and B the
-    covariance between them,
+    The estimate is the mean of the M estimates. With the mean of their covariances as the
+    variance within, and the covariance between them,
 
-    .. math:: V = W + (1 + 1/m)B, \qquad \nu = (m - 1) / \{(1 + 1/m)B / V\}^2 .
+    .. math:: v = v_{\text{within}} + (1 + 1/M)\,v_{\text{between}}, \qquad
+              \text{degrees of freedom} = (M - 1) / (1 - v_{\text{within}} / v)^2 .
 
     Parameters
     ----------

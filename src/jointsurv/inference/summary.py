@@ -43,7 +43,9 @@ class Summary:
         facts = [f"  {name:<{width}}  {format_value(value)}" for name, value in self.facts.items()]
         blocks = ["\n".join([self.title, *facts])]
         for heading, table in self.tables.items():
-            blocks.append((f"{heading}\n" if heading else "") + _as_text(table).to_string())
+            # pandas parts headings by one space, which runs those of two words together.
+            spaced = _as_text(table).rename(columns=" {}".format)
+            blocks.append((f"{heading}\n" if heading else "") + spaced.to_string())
         return "\n\n".join([*blocks, *(textwrap.fill(note, 88) for note in self.notes)])
 
     def _repr_html_(self) -> str:

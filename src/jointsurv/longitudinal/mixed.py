@@ -36,7 +36,8 @@ def mixed_model(
               b_i \sim N(0, D), \quad \varepsilon_{ij} \sim N(0, \sigma^2)
 
     Maximum likelihood maximises :math:`\sum_i w_i \ell_i`. REML subtracts
-    :math:`\tfrac12 \log|\sum_i w_i X_i'V_i^{-1}X_i|` from it.
+    :math:`\tfrac12 \log|\sum_i w_i X_i'\Sigma_i^{-1}X_i|` from it, where :math:`\Sigma_i` is the
+    covariance of subject i's measurements.
 
     Parameters
     ----------

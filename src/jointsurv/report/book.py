@@ -61,4 +61,7 @@ def table(frame: pd.DataFrame, name: str = "", caption: str = "", **options: Any
     from IPython.display import Markdown
 
     text = markdown_table(frame, **options)
-    return Markdown(f":::{{table}} {caption}\n:name: {name}\n\n{text}\n:::" if name else text)
+    # Only the book's build can read the directive. A notebook gets plain Markdown.
+    if name and os.environ.get("JOINTSURV_BUILDING"):
+        return Markdown(f":::{{table}} {caption}\n:name: {name}\n\n{text}\n:::")
+    return Markdown(f"{caption}\n\n{text}".lstrip())

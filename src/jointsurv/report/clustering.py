@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 from jointsurv.clustering.results import Clustering
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import measurements, parse_expression
-from jointsurv.report.style import COLOURS, literal, panels, styled
+from jointsurv.report.style import COLOURS, literal, panels, styled, visit_axis
 
 PANELS_IN_A_ROW = 4
 
@@ -31,7 +31,7 @@ def trajectories_by_label(
 @styled
 def trajectories_by_cluster(fit: Clustering, *, ax: Any = None, most: int = 100) -> Any:
     """A panel for each cluster with its members and its mean curve, or all of them on `ax`."""
-    time, marker = literal(fit.cohort.roles.time), literal(fit.name)
+    time, marker = visit_axis(fit.cohort), literal(fit.name)
     axes = np.array([ax] * fit.k)
     if ax is None:
         rows = -(-fit.k // PANELS_IN_A_ROW)

@@ -29,8 +29,8 @@ def survival_plot(fit: KaplanMeierFit, *, ax: Any = None, intervals: bool = True
             shade = {"color": lines[-1].get_color(), "alpha": 0.15, "linewidth": 0}
             ax.fill_between(time, lower, upper, step="post", **shade)
     ax.set(xlabel=_time_label(fit.unit), ylabel="probability of no event", ylim=(0, 1.02))
-    if fit.grouped:
-        ax.legend(lines, list(map(literal, fit.curves)))
+    if fit.by is not None:
+        ax.legend(lines, list(map(literal, fit.curves)), title=literal(fit.by))
     return ax
 
 
@@ -48,11 +48,13 @@ def influence_plot(fit: HazardFit, term: str | None, count: int, *, ax: Any = No
     named = cohort.ids.get_indexer(ranked.index[ranked.index.isin(cohort.ids)][:count])
     # Neighbours' labels go above and below in turn, so that they do not collide.
     for turn, place in enumerate(sorted(named, key=cohort.exit_time.__getitem__)):
-        beside = {"xytext": (3, 3 if turn % 2 else -10), "textcoords": "offset points"}
-        ax.annotate(literal(cohort.ids[place]), (cohort.exit_time[place], shift[place]), **beside)
+        beside = {"xytext": (4, 4 if turn % 2 else -11), "textcoords": "offset points"}
+        point = cohort.exit_time[place], shift[place]
+        backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+        ax.annotate(literal(cohort.ids[place]), point, bbox=backing, **beside)
     ax.margins(y=0.1)
     ax.set(xlabel=f"exit {_time_label(cohort.unit)}", ylabel=f"pull on {literal(ranked.name)}")
-    ax.legend()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax
 
 

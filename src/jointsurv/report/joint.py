@@ -12,7 +12,7 @@ from jointsurv.cohort.times import read_time
 from jointsurv.errors import DataError, HorizonError
 from jointsurv.joint.accuracy import Accuracy
 from jointsurv.joint.results import JointFit
-from jointsurv.report.style import BLUE, GREY, ORANGE, RED, literal, panels, styled
+from jointsurv.report.style import BLUE, GREY, ORANGE, RED, literal, panels, styled, visit_axis
 from jointsurv.survival.kaplan_meier import kaplan_meier
 from jointsurv.survival.prediction import Request
 
@@ -34,7 +34,7 @@ def residual_plot(fit: JointFit) -> Any:
     axes, cohort, name = panels(2, 2, 5.2), fit.cohort, literal(fit.marker.name)
     visits, time = fit.marker_residuals, cohort.roles.time
     _scatter_with_means(axes[0, 0], visits[time], visits["residual"])
-    axes[0, 0].set(title="Marker: trend", xlabel=literal(time), ylabel="residual / σ")
+    axes[0, 0].set(title="Marker: trend", xlabel=visit_axis(cohort), ylabel="residual / σ")
     normal = ndtri((np.arange(len(visits)) + 0.5) / len(visits))
     axes[0, 1].plot(normal, np.sort(visits["residual"]), ".", markersize=3, rasterized=True)
     axes[0, 1].axline((0, 0), slope=visits["residual"].std(), color=GREY, linewidth=0.8)
@@ -113,7 +113,7 @@ def forecast_plot(
         right.set_ylim(-0.02, 1.02)
     axes[0, 0].set_title(literal(fit.marker.name))
     axes[0, 1].set_title(f"risk of {literal(cause)}" if cause else "probability of no event")
-    axes[0, 0].figure.supxlabel(literal(time), fontsize="medium")
+    axes[0, 0].figure.supxlabel(visit_axis(fit.cohort), fontsize="medium")
     return axes
 
 

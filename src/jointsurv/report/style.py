@@ -8,6 +8,7 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import seaborn as sns
 
+from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import checks_keywords
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -56,6 +57,11 @@ def styled(draw: Callable[Options, Drawn]) -> Callable[Options, Drawn]:
 def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any) -> Any:
     """The axes of a new figure as wide as the book's text."""
     return plt.subplots(rows, columns, figsize=(WIDTH, height), **options)[1]
+
+
+def visit_axis(cohort: Cohort) -> str:
+    """The label for visit times: their column's name, unless it held dates, which became years."""
+    return "years" if cohort.origin is not None else literal(cohort.roles.time)
 
 
 def literal(label: Any) -> str:

@@ -103,8 +103,14 @@ def _grid(
             else _text(value)
             for value in values
         ]
+        if name == "p" and values.dtype.kind == "f":
+            least = 10.0**-places
+            cells = [
+                f"<{number(least, places)}" if p < least else c
+                for p, c in zip(values, cells, strict=True)
+            ]
         columns.append([name, *cells])
-        right.append(all(re.fullmatch(r"[-−\d.,%()/\s]*", text) for text in cells))
+        right.append(all(re.fullmatch(r"<?[-−\d.,%()/\s]*", text) for text in cells))
     return right, [tuple(escape(_text(cell)) for cell in row) for row in zip(*columns, strict=True)]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jointsurv.longitudinal.results import MixedFit
-from jointsurv.report.style import BLUE, GREY, literal, panels, styled
+from jointsurv.report.style import BLUE, GREY, literal, panels, styled, visit_axis
 
 
 @styled
@@ -35,6 +35,6 @@ def fitted_paths(fit: MixedFit, *, ids: Sequence[Any] | None = None) -> Any:
         ax.set_visible(False)
     figure = axes[0, 0].figure
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
-    figure.supxlabel(literal(time), fontsize="medium")
+    figure.supxlabel(visit_axis(fit.cohort), fontsize="medium")
     figure.supylabel(literal(fit.name), fontsize="medium")
     return axes

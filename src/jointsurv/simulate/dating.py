@@ -145,7 +145,7 @@ class SwissLikeDesign(KnownLaw):
 
     size: int = 4217
     mean_delay: float = 4.8
-    incident: float = 287 / 4217
+    incident: float = 0.068
     incident_shift: float = 0.0
     ccr5_effect: float = 0.0
     calendar: bool = False

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.groups import Grouping, group_codes
+from jointsurv.cohort.groups import Grouping, group_codes, group_name
 from jointsurv.cohort.times import read_times, snap
 from jointsurv.errors import OptionError, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
@@ -46,7 +46,9 @@ def kaplan_meier(
     codes, labels = group_codes(cohort, by, "by")
     z = normal_quantile(level)
     curves = {label: _curve(cohort, codes == code, z) for code, label in enumerate(labels)}
-    return KaplanMeierFit(curves, by is not None, cohort.unit, cohort.tolerance)
+    return KaplanMeierFit(
+        curves, None if by is None else group_name(by), cohort.unit, cohort.tolerance
+    )
 
 
 def _curve(cohort: Cohort, own: Array, z: float) -> pd.DataFrame:
@@ -102,12 +104,12 @@ class KaplanMeierFit(Summarised):
     """
 
     curves: dict[Any, pd.DataFrame]
-    grouped: bool
+    by: str | None
     unit: str | None
     tolerance: float
 
     def _joined(self, tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
-        return pd.concat(tables) if self.grouped else tables["all"]
+        return tables["all"] if self.by is None else pd.concat(tables)
 
     def tidy(self) -> pd.DataFrame:
         """The counts, `survival` with its interval and `cumulative_hazard`, at each exit time."""
