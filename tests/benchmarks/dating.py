@@ -1,11 +1,10 @@
 """Dating beside lme4's `lmer` on the same counts. Run as `python tests/benchmarks/dating.py`."""
 
-import tracemalloc
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from timing import python_seconds, r_seconds
+from timing import peak_megabytes, python_seconds, r_seconds
 
 import jointsurv as js
 
@@ -20,14 +19,6 @@ COHORTS = {
 def dates(cohort, method):
     fit = js.infection_dates(cohort, treated="treated", method=method)
     return fit.dates, fit.se
-
-
-def peak_megabytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
 
 
 def measure(design):

@@ -14,7 +14,6 @@ LMER = "lmer(marker ~ time + (time | id), visits)"
 PATHS = f"fit <- {LMER}; a <- coef(fit)$id[, 1]; s <- coef(fit)$id[, 2]; subjects$k <- seq_along(a)"
 COXPH_TT = """coxph(Surv(exit, event) ~ tt(k) + trt + age, subjects,
                     tt = function(x, t, ...) a[x] + s[x] * t)"""
-COXPH = "coxph(Surv(exit, event) ~ trt + age, subjects, robust = TRUE)"
 
 
 def cohort_of(n, whole_days=False):
@@ -42,7 +41,6 @@ def jobs(cohort):
     cox = partial(js.cox, cohort, "trt + age", marker=marker)
     return {
         "mixed_model": (partial(js.mixed_model, cohort, "marker ~ time"), "lmer"),
-        "cox, no marker": (partial(js.cox, cohort, "trt + age"), "coxph"),
         "cox, marker": (partial(fresh, cox), "coxph tt()"),
         "cox, marker, model variance": (partial(cox, variance="model"), "coxph tt()"),
         "average_effect": (partial(fresh, effect), "coxph tt()"),
@@ -53,7 +51,7 @@ def jobs(cohort):
 def compare(n):
     cohort = cohort_of(n)
     tables = {"visits": cohort.visits, "subjects": cohort.subjects}
-    peers = {"lmer": r_seconds(LMER, tables), "coxph": r_seconds(COXPH, tables)}
+    peers = {"lmer": r_seconds(LMER, tables)}
     if n <= 1000:  # at 8,000 it takes minutes, so lmer is the yardstick
         peers["coxph tt()"] = r_seconds(COXPH_TT, tables, PATHS)
     rows = {}

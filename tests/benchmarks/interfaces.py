@@ -1,16 +1,16 @@
-"""Time each fit with its summary, forecast and figure, its memory, and its first call."""
+"""Time every public call with its summary, forecast and figure, its memory and its first call."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from timing import python_seconds
+from timing import peak_megabytes, python_seconds
 
 import jointsurv as js
 
@@ -47,6 +47,43 @@ def calls(n):
     }
 
 
+def other_calls(n, folder):
+    """The rest of the public functions, by name."""
+    cohort = js.simulate.joint_design(n=n).sample(n + 1)
+    design = js.simulate.SwissLikeDesign(size=n, calendar=True)
+    infected = design.sample(np.random.default_rng(n + 1)).cohort
+    marker = js.mixed_model(cohort, "marker ~ time")
+    small, large = (js.joint_model(cohort, terms, marker=marker) for terms in ("", "trt"))
+    window, cox = {"landmark": 2, "horizon": 5}, js.cox(cohort, "trt", marker=marker)
+    long = cohort.visits.join(cohort.subjects, on="id")
+    long.to_csv(folder / "long.csv", index=False)
+    files = map(js.simulate.adnimerge, range(round(n / 1213)))
+    adni = pd.concat(file.assign(RID=file["RID"] + 2000 * k) for k, file in enumerate(files))
+    adni.to_csv(folder / "adni.csv", index=False)
+    for name, table in js.simulate.hicdep_tables(infected).items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    return {
+        "Cohort": partial(js.Cohort, long),
+        "read_cohort": partial(js.read_cohort, folder / "long.csv"),
+        "read_table": partial(js.read_table, folder / "long.csv"),
+        "read_adni": partial(js.read_adni, folder / "adni.csv"),
+        "read_hicdep": partial(js.read_hicdep, folder),
+        "write_table": partial(js.write_table, cohort.subjects, folder / "table.md"),
+        "marker_panel": partial(js.marker_panel, cohort, "trt", markers=["marker"], n_jobs=1),
+        "likelihood_ratio": partial(js.likelihood_ratio, small, large),
+        "accuracy": partial(js.accuracy, cohort, cox, **window),
+        "cross_validate": partial(js.cross_validate, cohort, cox, **window),
+        "pool": partial(js.pool, [cox] * 20),
+        "trajectory_distances": partial(
+            js.trajectory_distances, cohort.select(range(n // 4)), "marker"
+        ),
+        "seroconversion_windows": partial(
+            js.seroconversion_windows, infected, first_positive="latest"
+        ),
+        "back_calculation": partial(js.back_calculation, infected, treated="treated"),
+    }
+
+
 def draw(fit):
     import matplotlib.pyplot as plt
 
@@ -54,27 +91,22 @@ def draw(fit):
     plt.close("all")
 
 
-def peak_megabytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
+def measure(call, predict=None):
+    result, steps = call(), {"call": call}
+    if hasattr(result, "summary"):
+        steps |= {"summary": lambda: repr(result.summary()), "plot": partial(draw, result)}
+    steps |= {"predict": partial(predict, result)} if predict else {}
+    row = {step: 1e3 * python_seconds(run, repeats=3) for step, run in steps.items()}
+    return {**row, "peak MB": peak_megabytes(call)}
 
 
 def warm(n):
-    rows = {}
-    for name, (call, predict) in calls(n).items():
-        fit = call()
-        steps = {
-            "fit": call,
-            "summary": partial(repr, fit),
-            "predict": partial(predict, fit),
-            "plot": partial(draw, fit),
-        }
-        rows[name] = {step: 1e3 * python_seconds(run, repeats=3) for step, run in steps.items()}
-        rows[name]["peak MB"] = peak_megabytes(call)
-    print(f"\n{n:,} subjects, CPU milliseconds\n{pd.DataFrame(rows).T.round(1)}")
+    rows = {name: measure(*pair) for name, pair in calls(n).items()}
+    with tempfile.TemporaryDirectory() as folder:
+        rows |= {name: measure(call) for name, call in other_calls(n, Path(folder)).items()}
+    table = pd.DataFrame.from_dict(rows, orient="index").loc[list(rows)].round(1)
+    print(f"\n{n:,} subjects, CPU milliseconds\n{table.to_string(na_rep='')}")
+    print("trajectory_distances takes a quarter of the subjects.")
 
 
 def first_calls():

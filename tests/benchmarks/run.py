@@ -5,6 +5,14 @@ import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    for name in ("effects", "joint", "clustering", "dating", "applications", "interfaces"):
+    for name in (
+        "survival",
+        "effects",
+        "joint",
+        "clustering",
+        "dating",
+        "applications",
+        "interfaces",
+    ):
         print(f"\n===== {name} =====", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 from statistics import median
 
@@ -24,8 +25,20 @@ def python_seconds(call, repeats=7):
     return median(seconds[1:])
 
 
-def r_seconds(call, tables, setup="", repeats=7):
-    """The same for R code, which sees each data frame in `tables` by name. NaN without R."""
+def peak_megabytes(call):
+    """The most that a call holds at once, beyond what was held before it."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def r_seconds(call, tables, setup="", repeats=7, loops=1):
+    """The same for R code, which sees each data frame in `tables` by name. NaN without R.
+
+    R's clock ticks in milliseconds, so a quick call is timed over several `loops`.
+    """
     if RSCRIPT is None:
         return float("nan")
     with tempfile.TemporaryDirectory() as folder:
@@ -33,7 +46,7 @@ def r_seconds(call, tables, setup="", repeats=7):
         for name, table in tables.items():
             table.to_csv(Path(folder) / f"{name}.csv", index=False)
             lines.append(f'{name} <- read.csv("{name}.csv")')
-        timed = f"replicate({repeats + 1}, sum(system.time({call})[1:2]))"
+        timed = f"replicate({repeats + 1}, sum(system.time(for (i in 1:{loops}) {call})[1:2]))"
         (Path(folder) / "timed.R").write_text(
             "\n".join([*lines, setup, f"cat(median({timed}[-1]))"])
         )
@@ -46,4 +59,4 @@ def r_seconds(call, tables, setup="", repeats=7):
             text=True,
             check=True,
         )
-    return float(run.stdout.split()[-1])
+    return float(run.stdout.split()[-1]) / loops
