@@ -17,7 +17,7 @@ from jointsurv.numerics.quadrature import gauss_hermite
 from jointsurv.numerics.solvers import Convergence, minimize
 
 NODE_LADDER = (1, 3, 5, 7, 11, 15, 21, 29, 41, 57, 81, 113, 161, 241, 361, 541, 811)
-QUADRATURE_TOLERANCE = 2e-5
+QUADRATURE_TOLERANCE = 1e-5
 SHAPE, SHAPE_STEP = k.SIZE, 1e-3
 # Each SD is floor·cosh(x). A collapsing SD then ends at x = 0, an ordinary optimum.
 FLOORS = {k.SLOPE_SD: 0.02, k.ERROR_SD: 0.02, k.EXIT_SD: 0.1, k.BACK_SD: 0.01, k.FRAILTY_SD: 0.01}
@@ -111,7 +111,8 @@ class Likelihood:
         self.frames = np.zeros((len(people), 6))
         self.frames[:, 1] = start.core[k.SLOPE]
         across = 3 if parts.back_time else int(parts.level)
-        self.rungs = np.tile([across, 1 + (parts.exit and parts.differences)], (len(people), 1))
+        # Without model 2 nothing depends on s, and one node along it is exact.
+        self.rungs = np.tile([across, int(parts.differences)], (len(people), 1))
 
     def vector(self, state: State) -> Array:
         return np.concatenate([state.core[self.free], *state[1 : 1 + len(self.linked)]])

@@ -112,10 +112,11 @@ def hazard_data(
             f"{formula!r} should list covariates only; the outcome is the cohort's exit and event."
         )
     design, adjusters = build_design(terms, subject_rows(cohort), baseline=True)
-    names = pd.Index([each.name for each in markers] + design.names)
-    if names.has_duplicates:
-        raise FormulaError(f"{listing(names[names.duplicated()])} is in the model twice.")
-    if names.empty:
+    names = [each.name for each in markers] + design.names
+    if len(set(names)) < len(names):
+        twice = listing(name for name in names if names.count(name) > 1)
+        raise FormulaError(f"{twice} is in the model twice.")
+    if not names:
         raise FormulaError("The model has no term: give a formula, a marker or both.")
 
     paths = tuple(each.path(cohort, predict_from) for each in markers)
