@@ -111,8 +111,9 @@ class Likelihood:
         self.frames = np.zeros((len(people), 6))
         self.frames[:, 1] = start.core[k.SLOPE]
         across = 3 if parts.back_time else int(parts.level)
-        # Without model 2 nothing depends on s, and one node along it is exact.
-        self.rungs = np.tile([across, int(parts.differences)], (len(people), 1))
+        # Without model 2 nothing depends on s, and one node is exact. A skewed law needs five.
+        along = 1 + bool(start.core[SHAPE]) if parts.differences else 0
+        self.rungs = np.tile([across, along], (len(people), 1))
 
     def vector(self, state: State) -> Array:
         return np.concatenate([state.core[self.free], *state[1 : 1 + len(self.linked)]])
@@ -217,14 +218,20 @@ class _Search:
 
         return minimize(forgiving, start, tolerance=noise, max_iterations=40)
 
-    def exactly(self, start: Array) -> tuple[Array, Convergence]:
-        """A few steps on the nodes chosen at `start`. Held still, they give exact derivatives."""
-        calls = itertools.count()
+    def exactly(self, start: Array) -> tuple[Array, Convergence, float]:
+        """A few steps on the nodes chosen at `start`, which held still give exact derivatives.
+
+        Also returns what the steps gained, for each person.
+        """
+        values: list[float] = []
 
         def held(point: Array) -> tuple[float, Array, Array]:
-            return self(point, False) if next(calls) else self(point, True, QUADRATURE_TOLERANCE)
+            found = self(point, False) if values else self(point, True, QUADRATURE_TOLERANCE)
+            values.append(found[0])
+            return found
 
-        return minimize(held, start, tolerance=1e-5, max_iterations=4)
+        point, record = minimize(held, start, tolerance=1e-5, max_iterations=4)
+        return point, record, (values[0] - min(values)) / len(self.likelihood.people)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,10 +250,10 @@ def _maximise(likelihood: Likelihood) -> Solution:
     point, record = search.roughly()
     iterations, evaluations = record.iterations, record.evaluations
     for _ in range(30):
-        point, record = search.exactly(point)
+        point, record, gain = search.exactly(point)
         iterations, evaluations = iterations + record.iterations, evaluations + record.evaluations
-        # After more steps than that, the nodes were chosen too far from where the search ended.
-        if record.converged and record.iterations <= 2:
+        # Otherwise the nodes were chosen too far from where the search ended.
+        if record.converged and (record.iterations <= 2 or gain < 1e-4):
             break
     vector = search.leave(point)
     at_floor = tuple(likelihood.free[j] for j in search.floored if abs(point[j]) < 0.05)
