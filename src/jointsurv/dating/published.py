@@ -252,8 +252,9 @@ def _maximise(likelihood: Likelihood) -> Solution:
     for _ in range(30):
         point, record, gain = search.exactly(point)
         iterations, evaluations = iterations + record.iterations, evaluations + record.evaluations
-        # Otherwise the nodes were chosen too far from where the search ended.
-        if record.converged and (record.iterations <= 2 or gain < 1e-4):
+        # The nodes must have been chosen near where the search ended, the nearer for a skewed law.
+        is_near = record.iterations <= 2 or (gain < 1e-4 and not likelihood.start.core[SHAPE])
+        if record.converged and is_near:
             break
     vector = search.leave(point)
     at_floor = tuple(likelihood.free[j] for j in search.floored if abs(point[j]) < 0.05)
