@@ -5,6 +5,7 @@ MyST's roles become the text that the book prints for them, and its boxes become
 
 import json
 import re
+from ast import literal_eval
 from pathlib import Path
 
 import nbformat
@@ -37,7 +38,7 @@ class Translator:
                     self.numbers[name] = f"{word} {number}" if word else f"({number})"
         glued = Path(env.mystnb_config.output_folder) / f"{page}.glue.json"
         outputs = json.loads(glued.read_text(encoding="utf-8")) if glued.exists() else {}
-        self.values = {name: o["data"]["text/plain"].strip("'\"") for name, o in outputs.items()}
+        self.values = {name: literal_eval(o["data"]["text/plain"]) for name, o in outputs.items()}
 
     def work(self, key: str, form: str) -> str:
         entry = self.works[key]
@@ -92,6 +93,10 @@ def rewrite(path: Path, translator: Translator) -> None:
         if cell.cell_type == "markdown":
             cell.source = translator.plain(cell.source)
         else:
+            # myst-nb gathers a cell's printed text into its first output, and leaves the others.
+            printed = [output for output in cell.outputs if output.output_type == "stream"]
+            repeats = {id(later) for later in printed[1:] if later.text in printed[0].text}
+            cell.outputs = [output for output in cell.outputs if id(output) not in repeats]
             for data in (output.get("data", {}) for output in cell.outputs):
                 if "text/markdown" in data:
                     data["text/markdown"] = translator.plain(data["text/markdown"])

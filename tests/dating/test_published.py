@@ -1,5 +1,7 @@
 """Taffé and May's model against its equations, written out with scipy.stats."""
 
+import zlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from scipy.special import logsumexp
 import jointsurv as js
 from jointsurv.dating.error_law import BackTimes
 from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, SHAPES, Likelihood, State
+from jointsurv.numerics.parallel import replicate_rng
 
 
 def error_law(shape):
@@ -257,3 +260,12 @@ def test_fits_that_the_data_cannot_support_are_refused(sample):
             sample.cohort.with_weights(np.full(300, 2)), treated=None, variance="model"
         )
     assert js.back_calculation(sample.cohort, treated=None).options["models"] == "1&2"
+
+
+@pytest.mark.parametrize("number", [13, 98])
+def test_the_search_survives_treatment_that_follows_the_slope_sharply(number):
+    # On these maskings, three nodes along the slope lead the search away from the peak.
+    cohort = (
+        js.simulate.MacsMasking("grid").sample(replicate_rng(0, zlib.crc32(b"Grid"), number)).cohort
+    )
+    assert np.isfinite(js.back_calculation(cohort, treated="treated").se["beta1"])

@@ -112,7 +112,9 @@ def test_notebook_reads_without_myst(name):
     assert downloaded.metadata.kernelspec.name == "python3"
     for cell in downloaded.cells:
         if cell.cell_type == "markdown":
-            assert not re.search(r"\{[a-z:]+\}`|```\{|:::|%s|^\(\S+\)=$", cell.source, re.MULTILINE)
+            assert not re.search(
+                r"\{[a-z:]+\}`|```\{|:::|%s|\\xa0|^\(\S+\)=$", cell.source, re.MULTILINE
+            )
         else:
             assert max(map(len, cell.source.splitlines())) <= 88
 

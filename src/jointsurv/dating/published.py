@@ -74,6 +74,16 @@ def free_parameters(parts: Parts, free_shape: bool) -> list[int]:
     return sorted(free)
 
 
+def _first_rungs(parts: Parts, core: Array) -> tuple[int, int]:
+    """The rules that a search starts with: across the windows' cut, and along it."""
+    across = 3 if parts.back_time else int(parts.level)
+    if not parts.differences:  # nothing depends on s, and one node is exact
+        return across, 0
+    # Three nodes serve only where 2&3 has shown that treatment depends gently on the slope.
+    is_gentle = parts.back_time and abs(core[k.ALPHA2]) < np.exp(core[k.EXIT_SD] - core[k.SLOPE_SD])
+    return across, 2 if core[SHAPE] or (parts.exit and not is_gentle) else 1
+
+
 class Likelihood:
     """One model on one set of people, with each person's quadrature as it stands.
 
@@ -110,10 +120,7 @@ class Likelihood:
         )
         self.frames = np.zeros((len(people), 6))
         self.frames[:, 1] = start.core[k.SLOPE]
-        across = 3 if parts.back_time else int(parts.level)
-        # Without model 2 nothing depends on s, and one node is exact. A skewed law needs five.
-        along = 1 + bool(start.core[SHAPE]) if parts.differences else 0
-        self.rungs = np.tile([across, along], (len(people), 1))
+        self.rungs = np.tile(_first_rungs(parts, start.core), (len(people), 1))
 
     def vector(self, state: State) -> Array:
         return np.concatenate([state.core[self.free], *state[1 : 1 + len(self.linked)]])

@@ -49,10 +49,8 @@ def influence_plot(fit: HazardFit, term: str | None, count: int, *, ax: Any = No
     # Neighbours' labels go above and below in turn, so that they do not collide.
     for turn, place in enumerate(sorted(named, key=cohort.exit_time.__getitem__)):
         beside = {"xytext": (4, 4 if turn % 2 else -11), "textcoords": "offset points"}
-        point = cohort.exit_time[place], shift[place]
-        backing = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
-        ax.annotate(literal(cohort.ids[place]), point, bbox=backing, **beside)
-    ax.margins(y=0.1)
+        ax.annotate(literal(cohort.ids[place]), (cohort.exit_time[place], shift[place]), **beside)
+    ax.margins(y=0.15)
     ax.set(xlabel=f"exit {_time_label(cohort.unit)}", ylabel=f"pull on {literal(ranked.name)}")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax
