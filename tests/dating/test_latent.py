@@ -1,5 +1,7 @@
 """The latent-date model against its definition, and against known truths."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,25 +47,47 @@ def brute_force(fit, place):
     return logsumexp(joint) - logsumexp(log_prior), delay[:, 0], np.exp(joint - logsumexp(joint))
 
 
-@pytest.mark.parametrize(("dropout", "tolerance"), [("none", 1e-4), ("hazard", 5e-3)])
-def test_the_likelihood_equals_brute_force(sample, dropout, tolerance):
+@pytest.mark.parametrize("dropout", ["none", "hazard"])
+def test_the_likelihood_equals_brute_force(sample, dropout):
     fit = js.infection_dates(sample.cohort, treated="treated", dropout=dropout)
     loglik = fit.solution.objective.by_person(fit.solution.vector)[0]
     assert fit.selection.histories.known[:12].any()
     expected = [brute_force(fit, place)[0] for place in range(12)]
-    np.testing.assert_allclose(loglik[:12], expected, atol=tolerance, rtol=0)
+    np.testing.assert_allclose(loglik[:12], expected, atol=1e-4, rtol=0)
+
+
+def test_the_likelihood_stays_exact_where_treatment_follows_the_slope_strongly():
+    sample = js.simulate.SwissLikeDesign(40, incident=0.1).sample(np.random.default_rng(1))
+    fit = js.infection_dates(sample.cohort, treated="treated")
+    loglik = fit.solution.objective.by_person(fit.solution.vector)[0]
+    assert abs(fit.coef["exit on slope"]) > 0.4
+    expected = [brute_force(fit, place)[0] for place in range(20)]
+    np.testing.assert_allclose(loglik[:20], expected, atol=1e-4, rtol=0)
+
+
+def test_the_seed_barely_moves_the_dates_of_a_small_cohort():
+    cohort = js.simulate.SwissLikeDesign(60, incident=0.1).sample(np.random.default_rng(0)).cohort
+    first, *others = (js.infection_dates(cohort, treated="treated", seed=s).dates for s in range(4))
+    width = (first["upper"] - first["lower"]).mean()
+    for other in others:
+        assert (other - first).abs().mean().max() < 0.02 * width
 
 
 def test_dates_are_the_posterior_s_mean_and_quantiles():
-    # In a large cohort the parameters' uncertainty adds little.
     sample = js.simulate.TaffeMayDesign(3000).sample(np.random.default_rng(0))
     fit = js.infection_dates(sample.cohort, treated="treated")
     people = fit.selection.histories
+    certain = replace(fit.solution, covariance=1e-12 * fit.solution.covariance)
+    given_estimates = replace(fit, cells=certain.posterior(np.random.default_rng(0))).delays
     for place in np.flatnonzero(~people.known)[:5]:
         _, delay, mass = brute_force(fit, place)
         limits = np.interp([0.025, 0.975], np.cumsum(mass) - mass / 2, delay)
-        ours = fit.delays.iloc[people.position[place]]
-        np.testing.assert_allclose(ours, [mass @ delay, *limits], atol=0.06)
+        row = people.position[place]
+        np.testing.assert_allclose(given_estimates.iloc[row], [mass @ delay, *limits], atol=0.025)
+        # In so large a cohort, the parameters' uncertainty adds little.
+        ours = fit.delays.iloc[row]
+        assert ours["estimate"] == pytest.approx(mass @ delay, abs=0.06)
+        assert 1 < (ours["upper"] - ours["lower"]) / np.ptp(limits) < 1.05
         density = fit.density(ours.name)
         assert np.trapezoid(density, density.index) == pytest.approx(1, abs=0.01)
 

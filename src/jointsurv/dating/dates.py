@@ -87,6 +87,7 @@ def infection_dates(
     level : float
         The level of each person's interval.
     seed : int
+        For the draws that carry the parameters' uncertainty into each date.
     prior : SetPointPrior, optional
         For "latent": outside knowledge of the set point, which is required if no date is known.
     dropout : {"hazard", "none"}

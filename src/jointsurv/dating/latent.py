@@ -13,11 +13,15 @@ from jointsurv.dating.priors import COVARIATE_SDS, Priors, SetPointPrior
 from jointsurv.errors import FitError
 from jointsurv.inference.estimates import influence_covariance
 from jointsurv.numerics import Array
+from jointsurv.numerics.normal import balanced_normals
 from jointsurv.numerics.solvers import Convergence, minimize
 
 # The search and the curvature make do with few nodes. The last steps and the dates get many.
 ROUGH_NODES, NODES = 14, 40
-PARAMETER_DRAWS = 20
+# Nodes in the slope, for the exit's factor. The first number leaves a parabola alone.
+ROUGH_SLOPE_NODES, SLOPE_NODES = 3, 9
+# A small cohort knows its parameters less well, so it needs more draws, and can afford more.
+FEWEST_PAIRS, MOST_PAIRS, PAIRS_TIMES_PEOPLE = 10, 128, 25_000
 # Blocks of this many nodes keep numpy's temporaries in the processor's cache.
 BLOCK = 15_000
 
@@ -71,11 +75,18 @@ class Objective:
     """
 
     def __init__(
-        self, model: LatentModel, blocks: list[Block], slopes: Array, hessian: Array | None = None
+        self,
+        model: LatentModel,
+        blocks: list[Block],
+        slopes: Array,
+        hessian: Array | None = None,
+        slope_nodes: int = ROUGH_SLOPE_NODES,
     ) -> None:
-        self.model, self.blocks, self.learnt = model, blocks, hessian
+        self.model, self.blocks, self.slopes, self.learnt = model, blocks, slopes, hessian
         if model.priors["dropout"]:
-            exits = (ExitHazard(block.people, *slopes[:, block.places]) for block in blocks)
+            exits = (
+                ExitHazard(block.people, slopes[:, block.places], slope_nodes) for block in blocks
+            )
             self.blocks = [replace(b, exit=exit) for b, exit in zip(blocks, exits, strict=True)]
         self.best: tuple[Array, float, Array] | None = None
 
@@ -150,19 +161,25 @@ class LatentSolution:
     covariate_centre: Array
     covariate_scale: Array
 
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        """Those for draws, whose chance variation far exceeds what the exit's parabola leaves."""
+        return Objective(self.objective.model, self.objective.blocks, self.objective.slopes).blocks
+
     def _parameters(self, normals: Array) -> list[Parameters]:
         root = np.linalg.cholesky(self.covariance)
         return [self.objective.model.unpack(self.vector + root @ row) for row in normals]
 
     def posterior(self, rng: np.random.Generator) -> delay_law.Cells:
-        """The law of each person's delay, averaged over antithetic draws of the parameters."""
+        """The law of each person's delay, averaged over draws of the parameters."""
         people = self.objective.model.people
-        normals = rng.standard_normal((PARAMETER_DRAWS // 2, len(self.vector)))
-        draws = self._parameters(np.vstack([normals, -normals]))
-        mass = np.empty((NODES, len(people)))
-        for block in self.objective.blocks:
-            total = sum(Evaluation(block, at).posterior for at in draws)
-            mass[:, block.places] = total / (len(draws) * NODES / len(block.delay))
+        pairs = min(max(PAIRS_TIMES_PEOPLE // len(people), FEWEST_PAIRS), MOST_PAIRS)
+        draws = self._parameters(balanced_normals(pairs, len(self.vector), rng))
+        mass = np.full((NODES, len(people)), 1 / NODES)
+        for block in self._blocks:
+            if not block.people.known.any():
+                total = sum(Evaluation(block, at).posterior for at in draws)
+                mass[:, block.places] = total / len(draws)
         return delay_law.Cells(people, mass)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -170,7 +187,7 @@ class LatentSolution:
         delays = np.empty((count, len(self.objective.model.people)))
         normals = rng.standard_normal((count, len(self.vector)))
         for row, at in zip(delays, self._parameters(normals), strict=True):
-            for block in self.objective.blocks:
+            for block in self._blocks:
                 cells = delay_law.Cells(block.people, Evaluation(block, at).posterior)
                 row[block.places] = cells.quantile(rng.random(len(block.people)))
         return delays
@@ -234,7 +251,7 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
     rough = Objective(model, few, _typical_slopes(people))
     vector, first = minimize(rough, mean, tolerance=0.1)
     slopes = rough.effects(vector)[1:]
-    objective = Objective(model, model.blocks(NODES), slopes, rough.learnt)
+    objective = Objective(model, model.blocks(NODES), slopes, rough.learnt, SLOPE_NODES)
     vector, last = minimize(objective, vector, tolerance=1e-4)
     records, hessian = [first, last], Objective(model, few, slopes).hessian(vector)
     if objective.best is None or not _is_peak(objective.best[2], hessian):

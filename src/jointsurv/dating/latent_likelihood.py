@@ -95,6 +95,12 @@ class Evaluation:
             + (people.counts - 1) * np.log(self.noise)
         )
 
+        self.remainder = None
+        if block.exit and block.exit.has_remainder:
+            self.remainder = block.exit.remainder(at.dropout, self.slope, self.variance)
+            self.slope, self.variance = self.remainder.slope, self.remainder.variance
+            log_joint += np.log(self.remainder.factor)
+
         self.enrolment = _Enrolment(self) if len(at.selection) else None
         if self.enrolment:
             log_joint -= self.enrolment.log_chance
@@ -125,7 +131,7 @@ class Evaluation:
 
     def mean(self, values: Array) -> Array:
         """Each person's posterior mean of a value given at each node."""
-        return np.einsum("kn,kn->n", self.posterior, values)
+        return np.einsum("kn,...kn->...n", self.posterior, values)
 
     def effects(self) -> tuple[Array, Array, Array]:
         """The posterior mean of each person's set point, and the mean and SD of their slope."""
@@ -168,6 +174,10 @@ class Evaluation:
                 centre - enrolment.own_slope / enrolment.spread,
                 -2 * enrolment.spread**2 * var - enrolment.own_slope * enrolment.own_z,
             ]
+        of_exit = np.empty((0, len(people)))
+        if block.exit:
+            moments = mean(self.remainder.moments) if self.remainder else None
+            of_exit = block.exit.scores(self.at.dropout, slope, slope_square, moments)
         of_mean_slope = mean(of_prior_slope)
         return np.array(
             [
@@ -180,7 +190,7 @@ class Evaluation:
                 of_log_slope_sd,
                 of_log_sigma,
                 *of_selection,
-                *(block.exit.scores(self.at.dropout, slope, slope_square) if block.exit else ()),
+                *of_exit,
                 *np.einsum("bkn,kn->bn", block.basis, self.posterior - self._prior[0]),
             ]
         )
