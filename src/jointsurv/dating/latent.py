@@ -18,8 +18,8 @@ from jointsurv.numerics.solvers import Convergence, minimize
 
 # The search and the curvature make do with few nodes. The last steps and the dates get many.
 ROUGH_NODES, NODES = 14, 40
-# Nodes in the slope, for the exit's factor. The first number leaves a parabola alone.
-ROUGH_SLOPE_NODES, SLOPE_NODES = 3, 9
+# Nodes in the slope, for the exit's factor. Three leave a parabola alone; twenty magnify rounding.
+ROUGH_SLOPE_NODES, SLOPE_NODES = 3, 11
 # A small cohort knows its parameters less well, so it needs more draws, and can afford more.
 FEWEST_PAIRS, MOST_PAIRS, PAIRS_TIMES_PEOPLE = 10, 128, 25_000
 # Blocks of this many nodes keep numpy's temporaries in the processor's cache.
