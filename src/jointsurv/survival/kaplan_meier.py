@@ -78,7 +78,9 @@ def _curve(cohort: Cohort, own: Array, z: float) -> pd.DataFrame:
         "cumulative_hazard": np.cumsum(hazard),
         "cumulative_hazard_se": np.sqrt(of_hazard),
     }
-    return pd.DataFrame(table, pd.Index(line.times, name="time"))[line.leaving()[0] > 0]
+    is_exit = line.leaving()[0] > 0
+    times = pd.Index(line.times[is_exit], name="time")
+    return pd.DataFrame(np.column_stack(list(table.values()))[is_exit], times, list(table))
 
 
 def _influence_variance(
