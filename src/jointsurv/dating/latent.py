@@ -18,7 +18,7 @@ from jointsurv.numerics.solvers import Convergence, minimize
 
 # The search and the curvature make do with few nodes. The last steps and the dates get many.
 ROUGH_NODES, NODES = 14, 40
-# Nodes in the slope, for the exit's factor. Three leave a parabola alone; twenty magnify rounding.
+# Nodes in the slope, for the exit's factor. Three give just a parabola; twenty magnify rounding.
 ROUGH_SLOPE_NODES, SLOPE_NODES = 3, 11
 # A small cohort knows its parameters less well, so it needs more draws, and can afford more.
 FEWEST_PAIRS, MOST_PAIRS, PAIRS_TIMES_PEOPLE = 10, 128, 25_000
@@ -67,27 +67,20 @@ class LatentModel:
                 blocks.append(Block(chosen, people, delay, age, log_base, basis, design))
         return blocks
 
+    def with_exits(self, blocks: list[Block], slopes: Array, nodes: int) -> list[Block]:
+        """The blocks with their exits, expanded about each slope's posterior mean and SD."""
+        if not self.priors["dropout"]:
+            return blocks
+        return [replace(b, exit=ExitHazard(b.people, slopes[:, b.places], nodes)) for b in blocks]
+
 
 class Objective:
-    """Minus the penalised log-likelihood, with a Hessian learnt from its gradients.
-
-    `slopes` holds each person's posterior mean and SD, about which their exit is expanded.
-    """
+    """Minus the penalised log-likelihood, with a Hessian learnt from its gradients."""
 
     def __init__(
-        self,
-        model: LatentModel,
-        blocks: list[Block],
-        slopes: Array,
-        hessian: Array | None = None,
-        slope_nodes: int = ROUGH_SLOPE_NODES,
+        self, model: LatentModel, blocks: list[Block], hessian: Array | None = None
     ) -> None:
-        self.model, self.blocks, self.slopes, self.learnt = model, blocks, slopes, hessian
-        if model.priors["dropout"]:
-            exits = (
-                ExitHazard(block.people, slopes[:, block.places], slope_nodes) for block in blocks
-            )
-            self.blocks = [replace(b, exit=exit) for b, exit in zip(blocks, exits, strict=True)]
+        self.model, self.blocks, self.learnt = model, blocks, hessian
         self.best: tuple[Array, float, Array] | None = None
 
     def by_person(self, vector: Array) -> tuple[Array, Array]:
@@ -151,20 +144,20 @@ class Objective:
 
 @dataclass(frozen=True, eq=False)
 class LatentSolution:
-    """The posterior mode of the parameters, with the covariance of its normal approximation."""
+    """The posterior mode of the parameters, with the covariance of its normal approximation.
+
+    Draws use `draw_blocks`, whose exits are just parabolas: chance moves a draw far more than the
+    remainder would.
+    """
 
     objective: Objective
+    draw_blocks: list[Block]
     vector: Array
     covariance: Array
     loglik: float
     convergence: Convergence
     covariate_centre: Array
     covariate_scale: Array
-
-    @cached_property
-    def _blocks(self) -> list[Block]:
-        """Those for draws, whose chance variation far exceeds what the exit's parabola leaves."""
-        return Objective(self.objective.model, self.objective.blocks, self.objective.slopes).blocks
 
     def _parameters(self, normals: Array) -> list[Parameters]:
         root = np.linalg.cholesky(self.covariance)
@@ -176,7 +169,7 @@ class LatentSolution:
         pairs = min(max(PAIRS_TIMES_PEOPLE // len(people), FEWEST_PAIRS), MOST_PAIRS)
         draws = self._parameters(balanced_normals(pairs, len(self.vector), rng))
         mass = np.full((NODES, len(people)), 1 / NODES)
-        for block in self._blocks:
+        for block in self.draw_blocks:
             if not block.people.known.any():
                 total = sum(Evaluation(block, at).posterior for at in draws)
                 mass[:, block.places] = total / len(draws)
@@ -187,7 +180,7 @@ class LatentSolution:
         delays = np.empty((count, len(self.objective.model.people)))
         normals = rng.standard_normal((count, len(self.vector)))
         for row, at in zip(delays, self._parameters(normals), strict=True):
-            for block in self._blocks:
+            for block in self.draw_blocks:
                 cells = delay_law.Cells(block.people, Evaluation(block, at).posterior)
                 row[block.places] = cells.quantile(rng.random(len(block.people)))
         return delays
@@ -247,13 +240,14 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
     model = LatentModel(people, basis, priors)
     _, mean, precision = model.prior
 
-    few = model.blocks(ROUGH_NODES)
-    rough = Objective(model, few, _typical_slopes(people))
+    few, many = model.blocks(ROUGH_NODES), model.blocks(NODES)
+    rough = Objective(model, model.with_exits(few, _typical_slopes(people), ROUGH_SLOPE_NODES))
     vector, first = minimize(rough, mean, tolerance=0.1)
     slopes = rough.effects(vector)[1:]
-    objective = Objective(model, model.blocks(NODES), slopes, rough.learnt, SLOPE_NODES)
+    objective = Objective(model, model.with_exits(many, slopes, SLOPE_NODES), rough.learnt)
     vector, last = minimize(objective, vector, tolerance=1e-4)
-    records, hessian = [first, last], Objective(model, few, slopes).hessian(vector)
+    hessian = Objective(model, model.with_exits(few, slopes, ROUGH_SLOPE_NODES)).hessian(vector)
+    records = [first, last]
     if objective.best is None or not _is_peak(objective.best[2], hessian):
         # Secant updates can stop short on a flat ridge. Newton's own steps do not.
         vector, last = minimize(objective.exactly, vector, tolerance=1e-4, max_iterations=40)
@@ -274,4 +268,7 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
         middle = influence_covariance(scores.T, weights) + np.diag(precision)
         covariance = covariance @ middle @ covariance
     total = float(weights @ loglik)
-    return LatentSolution(objective, vector, covariance, total, convergence, centre, scale)
+    draw_blocks = model.with_exits(many, slopes, ROUGH_SLOPE_NODES)
+    return LatentSolution(
+        objective, draw_blocks, vector, covariance, total, convergence, centre, scale
+    )
