@@ -46,7 +46,7 @@ def group_codes(
         )
     keys = columns[0] if len(columns) == 1 else pd.MultiIndex.from_arrays(columns)
     codes = np.full(len(cohort), -1, dtype=np.intp)
-    codes[~missing], labels = pd.factorize(keys[~missing] if missing.any() else keys, sort=True)
+    codes[~missing], labels = pd.factorize(keys[~missing], sort=True)
     return codes, labels.tolist()
 
 
