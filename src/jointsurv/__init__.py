@@ -28,12 +28,12 @@ from jointsurv.errors import (
 )
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.pooling import pool
-from jointsurv.joint.accuracy import accuracy
 from jointsurv.joint.comparison import likelihood_ratio
 from jointsurv.joint.model import joint_model
-from jointsurv.joint.validation import cross_validate
 from jointsurv.longitudinal.last_value import last_value
 from jointsurv.longitudinal.mixed import mixed_model
+from jointsurv.prediction.accuracy import accuracy
+from jointsurv.prediction.validation import cross_validate
 from jointsurv.report.tables import write_table
 from jointsurv.survival.cox import cox
 from jointsurv.survival.kaplan_meier import kaplan_meier

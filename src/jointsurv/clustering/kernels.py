@@ -6,12 +6,12 @@ writes the distances into `out` from `places[i]`.
 """
 
 import numpy as np
-from numba import njit
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True)
 def _mismatch(short: Array, long: Array, stretches: Array) -> float:
     """The least mean gap between `short` and a first part of `long`.
 
@@ -39,7 +39,7 @@ def _mismatch(short: Array, long: Array, stretches: Array) -> float:
     return best / (2 * length)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def partial_mapping(
     points: Array,
     edges: Array,
@@ -62,7 +62,7 @@ def partial_mapping(
             out[places[i] + j - columns[i]] = distance
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def frechet(
     points: Array, edges: Array, rows: Array, columns: Array, places: Array, out: Array
 ) -> None:

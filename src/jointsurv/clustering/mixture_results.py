@@ -14,8 +14,8 @@ from jointsurv.clustering.results import ClusterCall, Clustering, by_level
 from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.inference.estimates import Estimates, influence_covariance
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 
 STEP = 1e-3  # standard errors
 

@@ -21,9 +21,9 @@ from jointsurv.cohort.times import read_times
 from jointsurv.errors import listing
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
 from jointsurv.inference.estimates import Summarised
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
+from jointsurv.report.summary import Summary
 
 FEW = 5  # subjects, below which a cluster may be no more than outliers
 SAME_CURVE = 0.01  # standard deviations of the marker

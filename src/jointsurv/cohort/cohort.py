@@ -349,7 +349,7 @@ class Cohort:
         `columns` lists the columns or marker expressions to show, or maps labels to them. The
         result's `tables` are data frames, ready for `write_table`.
         """
-        from jointsurv.report.baseline import cohort_summary
+        from jointsurv.cohort.summary import cohort_summary
 
         return cohort_summary(self, columns)
 
@@ -358,7 +358,7 @@ class Cohort:
 
         Thin lines are `most` subjects of each outcome, and thick ones the mean of all measurements.
         """
-        from jointsurv.report.cohorts import cohort_plot
+        from jointsurv.cohort.plots import cohort_plot
 
         return cohort_plot(self, markers, most)
 

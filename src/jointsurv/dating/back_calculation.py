@@ -21,9 +21,9 @@ from jointsurv.errors import (
     checks_keywords,
 )
 from jointsurv.inference.estimates import Estimates, influence_covariance
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
+from jointsurv.report.summary import Summary
 
 FEWEST_PEOPLE = 20
 # In the order of the paper's Table II.

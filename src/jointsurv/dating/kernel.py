@@ -9,10 +9,10 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numba import njit
 
 from jointsurv.dating.error_law import REACH, STEPS_PER_UNIT, Law
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 from jointsurv.numerics.normal import LOG_ROOT_TWO_PI
 
 # A person's parameters. s ~ N(SLOPE, SLOPE_SD²) and b | s ~ N(LINK·(s - SLOPE), FRAILTY_SD²).
@@ -24,10 +24,10 @@ SIZE = 13
 # A term's value; its derivatives in location and log scale; then location², mixed and scale².
 Term: TypeAlias = tuple[float, float, float, float, float, float]
 NOTHING = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-compiled = njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc", "arcp"})
+outer = compiled(fastmath={"contract", "reassoc", "arcp"})
 # Without reference counting, which would cost these small functions more than their arithmetic.
 UNCOUNTED: dict[str, Any] = {"_nrt": False}
-inner = njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"}, **UNCOUNTED)
+inner = compiled(fastmath={"contract", "arcp"}, **UNCOUNTED)
 
 
 class Parts(NamedTuple):
@@ -339,7 +339,7 @@ def _integrate(
     return peak + math.log(total * abs(frame[2] * frame[5] - frame[3] * frame[4]))
 
 
-@compiled
+@outer
 def evaluate(
     people: Array,
     counts: Array,

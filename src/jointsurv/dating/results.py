@@ -16,8 +16,8 @@ from jointsurv.dating.rules import KNOWN, Selection, as_given
 from jointsurv.dating.slopes import Slopes, compare_slopes, lmeed
 from jointsurv.errors import check_count, check_seed
 from jointsurv.inference.estimates import Estimates
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 
 CAUTION = "A date is an estimate for research. It is no evidence of who infected whom."
 

@@ -11,10 +11,10 @@ from jointsurv.dating.back_calculation import BackCalculation, fit_models
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.rules import Rules, select
 from jointsurv.inference.estimates import Summarised
-from jointsurv.inference.summary import Summary
 from jointsurv.longitudinal.mixed import mixed_model
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 
 if TYPE_CHECKING:
     from jointsurv.dating.results import InfectionDates

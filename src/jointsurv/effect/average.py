@@ -13,10 +13,11 @@ from jointsurv.effect.horizon import Guards, supported_window
 from jointsurv.effect.results import EffectFit
 from jointsurv.errors import OptionError, check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
+from jointsurv.inference.call import Call
 from jointsurv.numerics import Array
 from jointsurv.survival.data import HazardData, Markers, hazard_data
 from jointsurv.survival.equations import TIES
-from jointsurv.survival.variance import Call, read_variance
+from jointsurv.survival.variance import read_variance
 
 
 @checks_keywords
@@ -118,7 +119,7 @@ def average_effect(
     )
     return EffectFit.build(
         solved,
-        Call(average_effect, formula, options),
+        Call(average_effect, {"formula": formula, **options}),
         variance,
         start=window.start,
         horizon=window.horizon,

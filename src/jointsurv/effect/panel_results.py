@@ -12,7 +12,7 @@ from jointsurv.effect.panel_rows import Analysis, Row, cox_beside
 from jointsurv.effect.results import EffectFit
 from jointsurv.errors import JointsurvError, OptionError, check_option
 from jointsurv.inference.estimates import Summarised, normal_quantile
-from jointsurv.inference.summary import Summary
+from jointsurv.report.summary import Summary
 from jointsurv.survival.cox import CoxFit
 
 SCALED = ("estimate", "se", "model_se", "bootstrap_se")
@@ -90,13 +90,13 @@ class MarkerPanel(Summarised):
         self, level: float = 0.95, *, per: str = "sd", variance: str = "influence"
     ) -> pd.DataFrame:
         """For print: a row for each marker, with its counts and both estimates side by side."""
-        from jointsurv.report.panels import comparison_table
+        from jointsurv.effect.panel_tables import comparison_table
 
         return comparison_table(self, self.tidy(level, per=per, variance=variance), level)
 
     def error_table(self, *, per: str = "sd") -> pd.DataFrame:
         """For print: each average effect with its influence and its bootstrap error."""
-        from jointsurv.report.panels import error_table
+        from jointsurv.effect.panel_tables import error_table
 
         return error_table(self, self.tidy(per=per, variance="bootstrap"))
 

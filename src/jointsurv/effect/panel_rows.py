@@ -102,7 +102,7 @@ class Analysis:
 def cox_beside(effect: EffectFit) -> CoxFit:
     """Cox's model on the marker, the subjects and the window of an average effect."""
     shared = {name: effect.call.options[name] for name in SHARED_WITH_COX}
-    formula = effect.call.formula
+    formula = effect.call.options["formula"]
     return cox(effect.cohort, formula, start=effect.start, horizon=effect.horizon, **shared)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 from jointsurv.effect.estimators import Averaged
 from jointsurv.errors import check_count, check_option
 from jointsurv.inference.estimates import normal_quantile
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics.linalg import sum_by
+from jointsurv.report.summary import Summary
 from jointsurv.survival.influence import RISK_SETS
 from jointsurv.survival.results import HazardFit
 
@@ -161,6 +161,6 @@ class EffectFit(HazardFit):
 
     def plot(self, **options: Any) -> Any:
         """Draw each averaged effect over time with its average, and the censoring weights."""
-        from jointsurv.report.hazards import effect_plot
+        from jointsurv.effect.plots import effect_plot
 
         return effect_plot(self, **options)

@@ -1,12 +1,12 @@
 """The KG statistic of Fleming, Harrington and O'Sullivan, for every cut of a node."""
 
-import numba
 import numpy as np
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath=True)
+@compiled(fastmath=True)
 def kg_statistics(
     bins: Array, lo: Array, hi: Array, censored: Array, weights: Array, members: Array, least: int
 ) -> Array:
@@ -68,7 +68,7 @@ def kg_statistics(
     return statistics
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath=True)
+@compiled(fastmath=True)
 def _supremum(changes: Array, leaving: Array, tied: Array, n_bins: int) -> tuple[Array, Array]:
     """For each cut, the largest absolute value that KG's numerator reaches, and its variance."""
     running, largest, variance = np.zeros(n_bins), np.zeros(n_bins), np.zeros(n_bins)

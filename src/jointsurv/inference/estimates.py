@@ -9,8 +9,8 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from jointsurv.errors import OptionError
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 
 
 def normal_quantile(level: float) -> float:

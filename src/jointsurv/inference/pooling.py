@@ -10,7 +10,7 @@ from scipy.special import stdtr, stdtrit
 
 from jointsurv.errors import DataError, OptionError, listing
 from jointsurv.inference.estimates import Estimates, normal_quantile
-from jointsurv.inference.summary import Summary
+from jointsurv.report.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)

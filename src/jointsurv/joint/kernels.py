@@ -8,9 +8,9 @@ log-likelihood. An event row adds its log hazard.
 import math
 
 import numpy as np
-from numba import njit
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 from jointsurv.numerics.exponential import bounded_exp
 
 # Sums may be reordered, so that loops vectorise, but infinities and NaN keep their meaning.
@@ -18,7 +18,7 @@ FAST = {"reassoc", "contract", "nsz", "arcp"}
 LARGEST_LOG = 200.0
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def _cholesky(matrix: Array, factor: Array) -> None:
     for a in range(len(matrix)):
         for b in range(a + 1):
@@ -29,7 +29,7 @@ def _cholesky(matrix: Array, factor: Array) -> None:
             factor[a, b] = math.sqrt(max(rest, 1.0)) if a == b else rest / factor[b, b]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def _invert_transposed(factor: Array, inverse: Array) -> None:
     for a in range(len(factor)):
         inverse[a, :a] = 0.0
@@ -40,7 +40,7 @@ def _invert_transposed(factor: Array, inverse: Array) -> None:
             inverse[a, b] = rest / factor[b, b]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def _bend(matrix: Array, axes: Array, a: int, b: int) -> float:
     total = 0.0
     for c in range(len(axes)):
@@ -49,7 +49,7 @@ def _bend(matrix: Array, axes: Array, a: int, b: int) -> float:
     return total
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def _align(curvature: Array, axes: Array) -> None:
     """Jacobi rotations that turn the axes to those of `curvature`, the most curved first."""
     size = len(axes)
@@ -64,7 +64,7 @@ def _align(curvature: Array, axes: Array) -> None:
                     axes[c, a], axes[c, b] = cos * left + sin * right, cos * right - sin * left
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def adapt(quadratic: Array, first: Array, eta: Array) -> tuple[Array, Array, Array]:
     """The mode of exp(-v′Av/2 - Σ exp(eta′v)) for each subject's A, and axes around it.
 
@@ -127,7 +127,7 @@ def adapt(quadratic: Array, first: Array, eta: Array) -> tuple[Array, Array, Arr
     return modes, axes, volumes
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def hazards(first: Array, eta: Array, nodes: Array) -> tuple[Array, Array]:
     """exp(eta′v) for each row at each of its subject's nodes, and each subject's sum of them."""
     size, count, points = nodes.shape
@@ -150,7 +150,7 @@ def hazards(first: Array, eta: Array, nodes: Array) -> tuple[Array, Array]:
     return hazard, total
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@compiled(fastmath=FAST)
 def add_scores(
     first: Array,
     columns: Array,
@@ -174,7 +174,7 @@ def add_scores(
                     scores[column, i, k] -= value * hazard[g, k] * nodes[a, i, k]
 
 
-@njit(cache=True, error_model="numpy", fastmath=FAST)
+@compiled(fastmath=FAST)
 def add_information(
     first: Array,
     columns: Array,

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.inference.estimates import Estimates
-from jointsurv.inference.summary import Summary
 from jointsurv.joint.markers import MarkerForms
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,6 +20,7 @@ from jointsurv.errors import (
     listing,
 )
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
+from jointsurv.inference.call import Call
 from jointsurv.joint.baselines import BASELINES, MOST_MASSES, Clock, build_baseline
 from jointsurv.joint.estimation import maximise
 from jointsurv.joint.likelihood import FollowUp
@@ -29,7 +30,6 @@ from jointsurv.joint.structure import Structure, Subjects
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
 from jointsurv.survival.data import as_markers, hazard_data
-from jointsurv.survival.variance import Call
 
 MOST_RANDOM = 4
 VARIANCES = ("model", "profile", "sandwich", "bootstrap")
@@ -121,7 +121,7 @@ def joint_model(
     optimum = maximise(model, follow_up, factor, free, _parameter_names(model, cohort, terms))
 
     options = {"baseline": baseline, "knots": knots, "association": association}
-    call = Call(joint_model, formula, {"marker": mixed, **options, "variance": variance})
+    call = Call(joint_model, {"formula": formula, "marker": mixed, **options, "variance": variance})
     fit = JointFit.of(call, data.design, model, follow_up, optimum, terms)
     if not isinstance(variance, Bootstrap):
         return fit

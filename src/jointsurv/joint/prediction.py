@@ -18,7 +18,7 @@ from jointsurv.joint.likelihood import Block, Posterior, Rule
 from jointsurv.joint.structure import Rows, Structure, Subjects
 from jointsurv.longitudinal.prediction import measure
 from jointsurv.numerics import Array
-from jointsurv.survival.prediction import Request, walk
+from jointsurv.survival.request import Request, walk
 
 # Far ahead, survival is nearly a step along the first axis, and needs many nodes there.
 RULE = Rule((48, 7, 4, 3), order=6)

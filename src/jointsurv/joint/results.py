@@ -11,8 +11,8 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Design
 from jointsurv.errors import OptionError
 from jointsurv.inference.bootstrap import Replicates
+from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, influence_covariance
-from jointsurv.inference.summary import Summary
 from jointsurv.joint import diagnostics
 from jointsurv.joint.estimation import Optimum
 from jointsurv.joint.likelihood import FollowUp
@@ -24,8 +24,8 @@ from jointsurv.longitudinal.mixed import boundary_names
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
-from jointsurv.survival.prediction import Request
-from jointsurv.survival.variance import Call
+from jointsurv.report.summary import Summary
+from jointsurv.survival.request import Request
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -330,7 +330,7 @@ class JointFit(Estimates):
 
     def plot_residuals(self) -> Any:
         """Draw two checks of the marker's submodel above two of the hazard's."""
-        from jointsurv.report.joint import residual_plot
+        from jointsurv.joint.plots import residual_plot
 
         return residual_plot(self)
 
@@ -340,7 +340,7 @@ class JointFit(Estimates):
         `patient` is an id of the fitted cohort, or a cohort of one. The other options are
         `until`, the last time shown, and `cause`.
         """
-        from jointsurv.report.joint import forecast_plot
+        from jointsurv.prediction.plots import forecast_plot
 
         own = patient if isinstance(patient, Cohort) else self.cohort.select([patient])
         return forecast_plot(self, own, **options)

@@ -13,7 +13,6 @@ from jointsurv.cohort.groups import Grouping, for_new_subjects, group_codes, reg
 from jointsurv.cohort.times import read_times
 from jointsurv.errors import DataError, check_option, listing
 from jointsurv.inference.estimates import Estimates, influence_covariance
-from jointsurv.inference.summary import Summary
 from jointsurv.longitudinal.paths import PREDICT_FROM, Path, pieces_at, separate
 from jointsurv.longitudinal.prediction import (
     Measurements,
@@ -26,6 +25,7 @@ from jointsurv.longitudinal.prediction import (
 )
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
+from jointsurv.report.summary import Summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,7 +268,7 @@ class MixedFit(Estimates):
 
     def plot(self, **options: Any) -> Any:
         """Draw some subjects' measurements and fitted paths; `ids=` chooses them."""
-        from jointsurv.report.trajectories import fitted_paths
+        from jointsurv.longitudinal.plots import fitted_paths
 
         return fitted_paths(self, **options)
 

@@ -5,6 +5,8 @@ from typing import Any
 import numba
 from numba.extending import intrinsic
 
+from jointsurv.numerics.compiled import compiled
+
 LARGEST_EXPONENT = 600.0
 # Adding this rounds to a whole number, which is left, plus the exponent bias, in the low bits.
 ROUNDER = 1.5 * 2.0**52 + 1023
@@ -19,7 +21,7 @@ def _low_bits_as_exponent(context: Any, value: Any) -> Any:
     return numba.float64(numba.float64), build
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def bounded_exp(x: float) -> float:
     """exp(x) to a relative error of 1e-15, with x held within ±`LARGEST_EXPONENT`.
 

@@ -7,10 +7,10 @@ interval into the lower tail, where log Φ keeps its precision. Either end may b
 from functools import cache
 
 import numpy as np
-from numba import njit
 from scipy.special import erfcx, log_ndtr, ndtri_exp
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 # Below the table an asymptotic series is exact to rounding, and above it Φ is one.
@@ -36,7 +36,7 @@ def _taylor_table() -> Array:
     return np.column_stack([log_ndtr(z), *(term / (k + 1) for k, term in enumerate(m))])
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _from_table(points: Array, table: Array, values: Array, slopes: Array) -> None:
     for i, z in enumerate(points):
         if z > LOWEST:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from jointsurv.errors import ConvergenceError
 from jointsurv.numerics import Array
 
 MOST_HALVINGS = 30
+NUDGE = 1e-5
+
+Objective: TypeAlias = Callable[[Array], tuple[float, Array, Array | None]]
 
 
 @dataclass(frozen=True)
@@ -45,62 +49,100 @@ class Convergence:
 
 
 def minimize(
-    objective: Callable[[Array], tuple[float, Array, Array]],
+    objective: Objective,
     start: Array,
     *,
     tolerance: float = 1e-12,
     max_iterations: int = 200,
     noise: float = 0.0,
+    longest: float = np.inf,
+    check_curvature: bool = True,
 ) -> tuple[Array, Convergence]:
-    """Minimise by Newton steps, halved until the objective falls.
+    """Minimise by Newton or quasi-Newton steps, halved until the objective falls.
 
-    Negative curvature is reflected, so a step leads downhill and away from saddle points.
+    Negative curvature is reflected, so a step leads downhill. Where the gradient vanishes the
+    curvature is checked, and a saddle point is left along the direction that falls away.
 
     Parameters
     ----------
     objective : callable
-        Returns the value, the gradient g and the Hessian H, or an approximation to it.
+        Returns the value, the gradient g and the Hessian H, or an approximation to it. Where it
+        gives None for H, the last H, at first the identity, is updated by the BFGS formula.
     start : ndarray
     tolerance : float
         Bound on the Newton decrement g'H⁻¹g. The step that meets it is still taken.
     max_iterations : int
     noise : float
         The error of an objective that is only approximate. A step may raise it by this much.
+    longest : float
+        Bound on the length of a step.
+    check_curvature : bool
+        An objective with no Hessian is checked by differences of its gradient, an evaluation for
+        each unknown. A search that only screens starting values can do without.
     """
     point = np.asarray(start, dtype=float)
     value, gradient, hessian = objective(point)
+    inverse = np.eye(len(point))
     evaluations, decrement = 1, np.inf
-    for iteration in range(1, max_iterations + 1):
-        if not (np.isfinite(value) and np.isfinite(hessian).all()):
-            message = "the objective is not finite"
-            return point, Convergence(False, iteration, evaluations, decrement, message)
-        step = _downhill_step(gradient, hessian)
+
+    def ended(converged: bool, message: str) -> Convergence:
+        return Convergence(converged, iteration, evaluations, decrement, message)
+
+    for iteration in range(1, max_iterations + 1):  # noqa: B007  `ended` reads it
+        if not (np.isfinite(value) and (hessian is None or np.isfinite(hessian).all())):
+            return point, ended(False, "the objective is not finite")
+        if hessian is not None:
+            inverse, lowest, falling = _reflected_inverse(hessian)
+        step = -inverse @ gradient
         decrement = float(-gradient @ step)
-        if decrement < tolerance:
-            message = "the gradient vanished"
-            return point + step, Convergence(True, iteration, evaluations, decrement, message)
         # Next to the optimum the true fall is smaller than the rounding in the objective.
-        rounding = 1e-11 * (1 + abs(value)) + noise
+        allowance = 1e-11 * (1 + abs(value)) + noise
+        level = decrement < tolerance
+        if level and hessian is None and check_curvature:
+            nudged = [objective(point + h)[1] for h in NUDGE * np.eye(len(point))]
+            slopes = (np.array(nudged) - gradient) / NUDGE
+            hessian, evaluations = (slopes + slopes.T) / 2, evaluations + len(point)
+            continue
+        if level and (hessian is None or lowest >= 0):
+            return point + step, ended(True, "the gradient vanished")
+        if level:
+            # A fall that the objective's own error would explain does not show a saddle.
+            allowance = -max(allowance, tolerance)
+            step = -np.copysign(1, gradient @ falling) * falling / np.sqrt(-lowest)
+        step = step * min(1.0, longest / float(np.linalg.norm(step)))
         for _ in range(MOST_HALVINGS):
             trial = objective(point + step)
             evaluations += 1
-            if trial[0] <= value + 1e-4 * (gradient @ step) + rounding:
+            if trial[0] <= value + 1e-4 * (gradient @ step) + allowance:
                 break
             step = step / 2
+            if level and lowest * (step @ step) > allowance:
+                return point, ended(True, "the gradient vanished")
         else:
-            message = "no step lowers the objective"
-            return point, Convergence(decrement < 1e-6, iteration, evaluations, decrement, message)
+            return point, ended(decrement < 1e-6, "no step lowers the objective")
+        if trial[2] is None:
+            inverse = _updated_inverse(inverse, step, trial[1] - gradient)
         point = point + step
         value, gradient, hessian = trial
-    message = "the iteration limit was reached"
-    return point, Convergence(decrement < 1e-6, max_iterations, evaluations, decrement, message)
+    return point, ended(decrement < 1e-6 and not level, "the iteration limit was reached")
 
 
-def _downhill_step(gradient: Array, hessian: Array) -> Array:
+def _reflected_inverse(hessian: Array) -> tuple[Array, float, Array]:
+    """|H|⁻¹, the least curvature (zero if only rounding makes it negative) and its direction."""
     curvature, directions = np.linalg.eigh(hessian)
-    curvature = np.abs(curvature)
-    curvature = np.maximum(curvature, 1e-12 * curvature.max() + 1e-300)
-    return -directions @ (gradient @ directions / curvature)
+    floor = 1e-12 * np.abs(curvature).max() + 1e-300
+    inverse = directions / np.maximum(np.abs(curvature), floor) @ directions.T
+    return inverse, float(curvature[0]) * (curvature[0] < -1e3 * floor), directions[:, 0]
+
+
+def _updated_inverse(inverse: Array, step: Array, change: Array) -> Array:
+    """The BFGS update of H⁻¹, skipped where the objective curved the wrong way along the step."""
+    curvature = step @ change
+    if not curvature > 0:
+        return inverse
+    image = inverse @ change
+    half = np.outer(step, (1 + change @ image / curvature) / 2 * step - image) / curvature
+    return inverse + half + half.T
 
 
 def find_root(

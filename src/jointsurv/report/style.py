@@ -64,6 +64,11 @@ def visit_axis(cohort: Cohort) -> str:
     return "years" if cohort.origin is not None else literal(cohort.roles.time)
 
 
+def time_label(unit: str | None) -> str:
+    """The label of a time axis in this unit."""
+    return f"time ({unit})" if unit else "time"
+
+
 def literal(label: Any) -> str:
     """A user's label, kept from being read as mathematics."""
     parts = label if isinstance(label, tuple) else (label,)

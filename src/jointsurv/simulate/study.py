@@ -13,8 +13,8 @@ import pandas as pd
 
 from jointsurv.errors import JointsurvError, OptionError, check_count, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics.parallel import parallel_map, replicate_rng, wants_progress
+from jointsurv.report.summary import Summary
 from jointsurv.simulate import cache as study_cache
 
 TASKS_PER_DESIGN = 20

@@ -10,7 +10,8 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
-from jointsurv.inference.summary import Summary
+from jointsurv.inference.call import Call
+from jointsurv.report.summary import Summary
 from jointsurv.survival import diagnostics
 from jointsurv.survival.cox_forecast import cox_forecast
 from jointsurv.survival.data import Markers, check_window, hazard_data
@@ -18,7 +19,7 @@ from jointsurv.survival.equations import TIES, Equations, Evaluation, solve
 from jointsurv.survival.influence import Solved
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
-from jointsurv.survival.variance import Call, read_variance
+from jointsurv.survival.variance import read_variance
 
 
 @checks_keywords
@@ -73,7 +74,7 @@ def cox(
     variance = read_variance(variance)
     choices: dict = {"predict_from": predict_from, "strata": strata, "cause": cause}
     others = {"marker": marker, "start": start, "horizon": horizon, "ties": ties}
-    call = Call(cox, formula, {**choices, **others, "variance": variance})
+    call = Call(cox, {"formula": formula, **choices, **others, "variance": variance})
     data = hazard_data(cohort, formula, marker, **choices)
     first, last = float(data.entry.min()), float(cohort.exit_time.max())
     first, last = (first if start is None else start), (last if horizon is None else horizon)

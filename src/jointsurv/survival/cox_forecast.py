@@ -20,7 +20,7 @@ from jointsurv.inference.estimates import normal_quantile
 from jointsurv.longitudinal.paths import Marker, Path, pieces_at
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
-from jointsurv.survival.prediction import Request, walk
+from jointsurv.survival.request import Request, walk
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.sampling import blocks
 
@@ -88,7 +88,7 @@ def _fits_by_cause(fit: HazardFit) -> dict[int, HazardFit]:
             fits[place] = fit
             continue
         try:
-            fits[place] = call.function(fit.cohort, call.formula, **{**options, "cause": cause})
+            fits[place] = call.function(fit.cohort, **{**options, "cause": cause})
         except NoEventsError:
             continue
         except FitError as error:

@@ -11,8 +11,8 @@ from jointsurv.cohort.groups import Grouping, group_codes, group_name
 from jointsurv.cohort.times import read_times, snap
 from jointsurv.errors import OptionError, checks_keywords
 from jointsurv.inference.estimates import Summarised, normal_quantile
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 from jointsurv.survival.counts import Timeline, reciprocal
 
 
@@ -151,7 +151,7 @@ class KaplanMeierFit(Summarised):
 
     def plot(self, **options: Any) -> Any:
         """Draw the curves with their pointwise intervals, and return the axes."""
-        from jointsurv.report.hazards import survival_plot
+        from jointsurv.survival.curve_plots import survival_plot
 
         return survival_plot(self, **options)
 

@@ -15,12 +15,13 @@ import numba
 import numpy as np
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 from jointsurv.numerics.exponential import bounded_exp
 
 TILE_SETS = 32
 TILE_ROWS = 128
 
-kernel = numba.njit(cache=True, fastmath={"contract"}, error_model="numpy")
+kernel = compiled(fastmath={"contract"})
 inlined = numba.njit(inline="always")
 
 

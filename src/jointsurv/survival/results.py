@@ -9,10 +9,11 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import check_option
 from jointsurv.inference.bootstrap import Bootstrap, Replicates
+from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates
 from jointsurv.numerics.solvers import Convergence
 from jointsurv.survival.influence import Solved
-from jointsurv.survival.variance import Call, covariance_of
+from jointsurv.survival.variance import covariance_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,7 +103,7 @@ class HazardFit(Estimates):
 
     def plot_influence(self, term: str | None = None, count: int = 5, **options: Any) -> Any:
         """Draw each subject's pull on one estimate against their exit time, naming the largest."""
-        from jointsurv.report.hazards import influence_plot
+        from jointsurv.survival.plots import influence_plot
 
         return influence_plot(self, term, count, **options)
 

@@ -1,7 +1,6 @@
 """The `variance=` option of the hazard models, and the refit that the bootstrap repeats."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,32 +8,14 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.groups import regroup
 from jointsurv.errors import OptionError, check_option
 from jointsurv.inference.bootstrap import Bootstrap, Replicates, bootstrap, resample_subjects
+from jointsurv.inference.call import Call
 from jointsurv.numerics import Array
-from jointsurv.survival.data import as_markers
 from jointsurv.survival.influence import RISK_SETS, Solved
 from jointsurv.survival.parametric import FittedWorld
 
 VARIANCES = ("influence", "sandwich", "model", "bootstrap")
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    """A call of a hazard model, which can be made again on another cohort."""
-
-    function: Callable[..., Any]
-    formula: str
-    options: Mapping[str, Any]
-
-    def on(self, cohort: Cohort, **changes: Any) -> Any:
-        """Repeat the call, refitting its markers and redoing its clusterings."""
-        options = {**self.options, **changes}
-        options["marker"] = [marker.refit(cohort) for marker in as_markers(options["marker"])]
-        for name in {"strata", "censoring"} & set(options):
-            options[name] = regroup(options[name], cohort)
-        return self.function(cohort, self.formula, **options)
 
 
 def read_variance(variance: str | Bootstrap, seed: int = 0) -> str | Bootstrap:

@@ -10,9 +10,9 @@ from matplotlib.collections import LineCollection
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import measurements, parse_expression
+from jointsurv.cohort.summary import marker_columns, outcome_groups
 from jointsurv.errors import DataError, check_count
 from jointsurv.numerics import Array
-from jointsurv.report.baseline import marker_columns, outcome_groups
 from jointsurv.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, literal, panels, styled
 
 PERIODS = 8

@@ -13,38 +13,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jointsurv as js
-from analyses import ANALYSES, TIMES, line
-
-
-def every(*traits, any_of=()):
-    def fits(own):
-        return set(traits) <= own and (not any_of or own & set(any_of))
-
-    names = [name for name, each in ANALYSES.items() if fits(set(each.traits.split()))]
-    return pytest.mark.parametrize("name", names)
-
-
-@cache
-def clean(name):
-    return ANALYSES[name](ANALYSES[name].cohort())
-
-
-def assert_same(name, fit, ids=None, atol=2e-3):
-    """`fit` is the clean one, in which the subjects were called `ids`."""
-    analysis, expected = ANALYSES[name], clean(name)
-    assert_allclose(analysis.numbers(fit), analysis.numbers(expected), atol=atol)
-    if analysis.by_id:
-        rows = analysis.by_id(fit)
-        rows = rows if ids is None else rows.set_axis(rows.index.map(ids)).sort_index()
-        assert rows.index.tolist() == analysis.by_id(expected).index.tolist()
-        assert_allclose(rows, analysis.by_id(expected), atol=atol)
-
-
-def change_times(analysis, change):
-    return [
-        table.assign(**{name: change(table[name]) for name in table.columns.intersection(TIMES)})
-        for table in analysis.tables()
-    ]
+from analyses import ANALYSES, line
+from matrix import assert_same, change_times, clean, every
 
 
 def test_every_function_of_a_cohort_is_tried():

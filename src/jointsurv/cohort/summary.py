@@ -10,8 +10,8 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import measurements, parse_expression
 from jointsurv.cohort.readers.exclusions import FileCohort
 from jointsurv.errors import DataError
-from jointsurv.inference.summary import Summary
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 from jointsurv.report.tables import decimals_for, number
 
 MOST_LEVELS = 12

@@ -9,11 +9,11 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.errors import JointsurvError, OptionError, check_count, checks_keywords
-from jointsurv.joint.accuracy import Accuracy, by_name, risks_of
-from jointsurv.joint.window import Window
 from jointsurv.numerics import Array
 from jointsurv.numerics.parallel import parallel_map
-from jointsurv.survival.prediction import Request
+from jointsurv.prediction.accuracy import Accuracy, by_name, risks_of
+from jointsurv.prediction.window import Window
+from jointsurv.survival.request import Request
 
 
 @checks_keywords

@@ -19,9 +19,9 @@ from jointsurv.errors import (
     listing,
 )
 from jointsurv.inference.estimates import Estimates, influence_covariance, normal_quantile
-from jointsurv.inference.summary import Summary
-from jointsurv.joint.window import Window
 from jointsurv.numerics import Array
+from jointsurv.prediction.window import Window
+from jointsurv.report.summary import Summary
 
 MEASURES = ("AUC", "Brier", "scaled Brier", "observed/expected")
 
@@ -242,7 +242,7 @@ class Accuracy(Estimates):
 
     def plot(self, **options: Any) -> Any:
         """Draw `calibration`, a panel for each model; `groups=` sets the number of points."""
-        from jointsurv.report.joint import calibration_plot
+        from jointsurv.prediction.plots import calibration_plot
 
         return calibration_plot(self, **options)
 

@@ -1,0 +1,1 @@
+"""Forecasts from any fit, and how well they do."""
