@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
-from jointsurv.errors import OptionError
+from jointsurv.errors import OptionError, check_option, checks_keywords
+from jointsurv.inference import contrasts
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 
@@ -24,6 +25,34 @@ def influence_covariance(influence: Array, weights: Array) -> Array:
     """Σ (wᵢgᵢ)(wᵢgᵢ)′, where gᵢ is the derivative of the estimates in subject i's weight."""
     weighted = influence * weights[:, None]
     return weighted.T @ weighted
+
+
+def wald_table(estimate: pd.Series, se: Any, level: float = 0.95) -> pd.DataFrame:
+    """`estimate`, `se`, the limits `lower` and `upper`, `z` and the two-sided `p`."""
+    margin, z = normal_quantile(level) * se, estimate / se
+    limits = {"lower": estimate - margin, "upper": estimate + margin}
+    return pd.DataFrame({"estimate": estimate, "se": se, **limits, "z": z, "p": 2 * ndtr(-z.abs())})
+
+
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of log ratios as `ratio`, `ratio_lower` and `ratio_upper`, without their `se`."""
+    names = {"estimate": "ratio", "lower": "ratio_lower", "upper": "ratio_upper"}
+    with np.errstate(over="ignore"):
+        ratios = {name: np.exp(table[name]) for name in names}
+    return table.assign(**ratios).drop(columns="se").rename(columns=names)
+
+
+def hazard_table(fit: "Estimates", level: float = 0.95) -> pd.DataFrame:
+    """The table of a hazard model's summary, in which each column says what scale it is on.
+
+    It has `log HR` with its `se`, then the `hazard ratio` with its own limits, then `p` and any
+    columns that the fit's `tidy` adds.
+    """
+    tidy = fit.tidy(level)
+    names = {"ratio": "hazard ratio"}
+    names |= {f"ratio_{side}": f"HR {side} {100 * level:g}%" for side in ("lower", "upper")}
+    ratios = exponentiated(tidy).drop(columns=["z", "t"], errors="ignore").rename(columns=names)
+    return pd.concat([tidy["estimate"].rename("log HR"), tidy["se"], ratios], axis=1)
 
 
 class Summarised(ABC):
@@ -69,15 +98,95 @@ class Estimates(Summarised):
         margin = normal_quantile(level) * self.se
         return pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each term: `estimate`, `se`, `lower`, `upper`, `z` and the two-sided `p`."""
-        z = self.coef / self.se
-        columns = {"estimate": self.coef, "se": self.se, **self.confint(level), "z": z}
-        table = pd.DataFrame({**columns, "p": 2 * ndtr(-z.abs())})
-        return table.rename_axis("term") if table.index.nlevels == 1 else table
+    @property
+    def coef_terms(self) -> list[str]:
+        """The formula's term that each coefficient belongs to, by default read from its name."""
+        return [contrasts.term_of(name) for name in self.coef.index.get_level_values(-1)]
 
-    def plot(self, **options: Any) -> Any:
-        """Draw the estimates with their 95% intervals, and return the axes."""
+    @checks_keywords
+    def tidy(self, level: float = 0.95, *, exponentiate: bool = False) -> pd.DataFrame:
+        """A row for each coefficient: `estimate`, `se`, `lower`, `upper`, `z` and two-sided `p`.
+
+        With `exponentiate`, the columns `ratio`, `ratio_lower` and `ratio_upper` replace the first
+        four: hazard ratios, odds ratios, or ratios of geometric means for a logged marker.
+        """
+        check_option("exponentiate", exponentiate, (False, True))
+        table = self._table(level)
+        table = table.rename_axis("term") if table.index.nlevels == 1 else table
+        return exponentiated(table) if exponentiate else table
+
+    def _table(self, level: float) -> pd.DataFrame:
+        """`tidy` on the scale of `coef`. A fit that adds or drops columns overrides this."""
+        return wald_table(self.coef, self.se, level).assign(**self.confint(level))
+
+    @checks_keywords
+    def wald(self, term: Any = None, *, equal: bool = False) -> pd.DataFrame:
+        r"""Test that all the coefficients of a term, such as a factor or a spline, are zero.
+
+        .. math:: W = (L\hat\theta)'(L V L')^{-1} L\hat\theta \sim \chi^2_{\text{rows of } L}
+
+        Parameters
+        ----------
+        term : str, tuple or list, optional
+            A term as the formula writes it, or a list of terms to test together. Interactions
+            that contain it are terms of their own. With several causes or groups a term is tested
+            in all at once, and `(cause, term)` picks one. By default each term gets its own row.
+        equal : bool
+            Test instead that the coefficients are the same for every cause or group.
+
+        Returns
+        -------
+        DataFrame
+            `chi2`, `df` and `p`, indexed by term.
+        """
+        check_option("equal", equal, (False, True))
+        terms, several = self.coef_terms, pd.api.types.is_list_like(term)
+        tests = [list(term) if several and not isinstance(term, tuple) else [term]]
+        if term is None:
+            tests = [[each] for each in dict.fromkeys(terms)]
+        labels = pd.Index(map(contrasts.describe, tests), name="term")
+        rows = [
+            self._test(contrasts.term_hypothesis(asked, self.coef.index, terms, equal), label)
+            for asked, label in zip(tests, labels, strict=True)
+        ]
+        return pd.DataFrame(rows, labels)
+
+    def _test(self, rows: Array, label: str) -> dict[str, float]:
+        estimate, covariance = rows @ self.coef.to_numpy(), rows @ self.covariance @ rows.T
+        statistic = contrasts.wald_statistic(estimate, covariance, label)
+        return {"chi2": statistic, "df": len(rows), "p": chdtrc(len(rows), statistic)}
+
+    def contrast(
+        self, *combinations: Any, level: float = 0.95, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """Estimate weighted sums of coefficients, c′θ, with standard errors √(c′Vc).
+
+        Parameters
+        ----------
+        *combinations : str, mapping, list or DataFrame
+            Each is text, as in "trt + 2 * year:trt", or weights by coefficient, as in
+            `{"trt": 1, "year:trt": 2}`. A mapping from labels to these, or a DataFrame with a
+            column for each coefficient used, labels the rows. With several causes or groups, a
+            coefficient is `("death", "trt")` in a mapping and "death: trt" in text.
+        level : float
+        exponentiate : bool
+
+        Returns
+        -------
+        DataFrame
+            A row for each contrast, with the columns of `tidy`.
+        """
+        check_option("exponentiate", exponentiate, (False, True))
+        table = self._combined(contrasts.contrast_rows(combinations, self.coef.index), level)
+        return exponentiated(table) if exponentiate else table
+
+    def _combined(self, rows: pd.DataFrame, level: float) -> pd.DataFrame:
+        weights = rows.to_numpy()
+        se = np.sqrt(np.einsum("ca,ab,cb->c", weights, self.covariance, weights))
+        return wald_table(pd.Series(weights @ self.coef.to_numpy(), rows.index), se, level)
+
+    def plot(self, *, exponentiate: bool = False, **options: Any) -> Any:
+        """Draw the estimates, or their ratios, with 95% intervals, and return the axes."""
         from jointsurv.report.forest import forest
 
-        return forest(self.tidy(), **options)
+        return forest(exponentiated(self.tidy()) if exponentiate else self.tidy(), **options)

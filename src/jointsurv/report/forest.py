@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jointsurv.report.style import BLUE, GREY, ORANGE, literal, panels, styled
 
 
-def _rows(ax: Any, labels: pd.Index, xlabel: str) -> None:
-    ax.axvline(0, color=GREY, linewidth=0.8)
+def _rows(ax: Any, labels: pd.Index, xlabel: str, null: float = 0) -> None:
+    ax.axvline(null, color=GREY, linewidth=0.8)
     ax.set_yticks(range(len(labels)), map(literal, labels))
     ax.set(xlabel=xlabel, ylim=(len(labels) - 0.5, -0.5))
 
@@ -23,12 +24,22 @@ def _bars(
 
 
 @styled
-def forest(
-    table: pd.DataFrame, *, ax: Any = None, xlabel: str = "estimate and 95% interval"
-) -> Any:
-    """Each row of a table with `estimate`, `lower` and `upper`."""
+def forest(table: pd.DataFrame, *, ax: Any = None, xlabel: str | None = None) -> Any:
+    """Each row of a `tidy` table. Ratios are drawn on a logarithmic axis, about one."""
     ax = ax or panels(height=0.9 + 0.3 * len(table))
-    _rows(ax, table.index, xlabel)
+    ratios = "ratio" in table.columns
+    if ratios:
+        table = table.rename(
+            columns={"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
+        )
+        ax.set_xscale("log")
+        decades = np.log10(max(table["upper"].max(), 1) / min(table["lower"].min(), 1))
+        steps = (1,) if decades > 3 else (1, 2, 5) if decades > 0.7 else None
+        ax.xaxis.set_major_locator(LogLocator(subs=steps) if steps else MaxNLocator(6))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
+    xlabel = xlabel or f"{'ratio' if ratios else 'estimate'} and 95% interval"
+    _rows(ax, table.index, xlabel, null=float(ratios))
     _bars(ax, table, 0, BLUE, "o")
     return ax
 
