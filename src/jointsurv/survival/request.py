@@ -1,18 +1,15 @@
 """Forecasts from a landmark: the rules that every model shares."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.times import read_time, read_times
-from jointsurv.errors import (
-    DataError,
-    HorizonError,
-    listing,
-)
+from jointsurv.cohort.times import read_time, read_times, snap
+from jointsurv.errors import DataError, HorizonError, listing
 from jointsurv.numerics import Array
 
 
@@ -23,43 +20,92 @@ class Request:
     Attributes
     ----------
     cohort : Cohort
-        Without the visits after the landmark, so that no forecast can see them.
+        Without the visits after each subject's landmark, so that no forecast can see them.
+    landmarks : ndarray
+        For each subject.
     given : ndarray
         The times as they were asked for.
     times, asked : ndarray
         The distinct times in order, and the place among them of each of `given`.
+    early : ndarray
+        Subject by `times`: whether the time precedes the landmark, and so has no forecast.
+    later_visits : ndarray
+        Whether each subject had visits that were set aside.
+    end : float
+        The end of the follow-up that the model was fitted to.
     """
 
-    fitted: Cohort
     cohort: Cohort
-    landmark: float
+    landmarks: Array
     given: Array
     times: Array
     asked: Array
+    early: Array
+    later_visits: Array
+    time_name: str
+    end: float
+    fitted: Any = None
+
+    @classmethod
+    def on(
+        cls,
+        axis: Any,
+        cohort: Cohort,
+        landmark: Any,
+        times: Any,
+        *,
+        start: float,
+        end: float,
+        steps: Any = (),
+        ahead: bool = True,
+    ) -> "Request":
+        """Check the arguments of a forecast by a model whose hazards run from `start` to `end`.
+
+        `landmark` is one time, or None for each subject's last visit. `steps` are the times at
+        which the hazards jump. Unless `ahead`, times may precede the landmark.
+        """
+        require_cohort(cohort)
+        cohort = axis.adopt(cohort)
+        known = np.r_[start, end, steps]
+
+        def settle(asked: Array) -> Array:
+            # The later of two near ties, so that what happened then is not in the future.
+            return np.maximum(snap(asked, known, axis.tolerance), cohort.snap(asked))
+
+        given = read_times(times)
+        landmarks = settle(_landmarks(cohort, landmark, start))
+        if (landmarks < start).any():
+            raise HorizonError(
+                f"The landmark, {landmarks.min():g}, precedes the time from which the model's "
+                f"hazards run, {start:g}."
+            )
+        times, limits = settle(given), landmarks - axis.tolerance
+        if ahead:
+            _require_ahead(given, times < limits.min(), landmarks, shared=landmark is not None)
+            times = np.where(times < limits.min(), times, np.maximum(times, landmarks.min()))
+        times, asked = np.unique(times, return_inverse=True)
+        early = ahead & (times < limits[:, None])
+        own = landmarks[cohort.visit_subject]
+        later = np.bincount(cohort.visit_subject[cohort.visit_time > own], minlength=len(cohort))
+        name = axis.time or "time"
+        return cls(cohort.seen_by(own), landmarks, given, times, asked, early, later > 0, name, end)
 
     @classmethod
     def of(
         cls, fitted: Cohort, cohort: Cohort | None, landmark: Any, times: Any, *, ahead: bool = True
     ) -> "Request":
-        """Check the arguments of a forecast. Unless `ahead`, times may precede the landmark."""
+        """The request of a model that keeps the cohort that it was `fitted` to."""
         cohort = fitted if cohort is None else cohort
-        require_cohort(cohort, fitted)
-        if cohort.roles.time and fitted.roles.time not in (None, cohort.roles.time):
-            raise DataError(
-                f"The model's visit times are in {fitted.roles.time!r}, and these are in "
-                f"{cohort.roles.time!r}. Give the column the same name."
-            )
-        given = read_times(times)
-        asked = np.r_[read_time("landmark", landmark), given]
-        # The later of two near ties, so that what either cohort has then is not in the future.
-        landmark, *times = np.maximum(fitted.snap(asked), cohort.snap(asked)).tolist()
-        if ahead and (early := given < landmark - fitted.tolerance).any():
-            raise HorizonError(
-                f"The times {listing(given[early])} precede the landmark, {landmark:g}. "
-                "Times are on the cohort's axis, and are not counted from the landmark."
-            )
-        distinct = np.unique(np.maximum(times, landmark) if ahead else times, return_inverse=True)
-        return cls(fitted, cohort.seen_by(landmark), landmark, given, *distinct)
+        span = {"start": -np.inf, "end": fitted.exit_time.max(), "ahead": ahead}
+        steps = np.r_[fitted.entry_time, fitted.exit_time, fitted.visit_time]
+        read_time("landmark", landmark)
+        request = cls.on(_Axis(fitted), cohort, landmark, times, steps=steps, **span)
+        return replace(request, fitted=fitted)
+
+    @property
+    def landmark(self) -> float:
+        """The landmark, where all subjects share one."""
+        return float(self.landmarks[0])
 
     def require_watched(self, start: float) -> None:
         """Raise `HorizonError` if the landmark precedes `start`, where the hazards begin."""
@@ -69,37 +115,95 @@ class Request:
                 f"hazards run, {start:g}."
             )
 
+    def groups(self) -> Iterator[tuple[float, Array]]:
+        """Each distinct landmark, with the positions of the subjects who have it."""
+        order = np.argsort(self.landmarks, kind="stable")
+        distinct, first = np.unique(self.landmarks[order], return_index=True)
+        return zip(distinct.tolist(), np.split(order, first[1:]), strict=True)
+
     def has_measured(self, variables: tuple[str, ...]) -> bool:
-        """Whether anyone has a visit by the landmark at which none of `variables` is missing."""
+        """Whether anyone has a visit by their landmark at which none of `variables` is missing."""
         visits = self.cohort.visits
         # A column that is absent altogether is left for the formula to report.
         return bool(visits[visits.columns.intersection(list(variables))].notna().all(axis=1).any())
 
-    def table(self, name: str, values: Array, unmeasured: Array, last: Any = None) -> pd.DataFrame:
+    def table(
+        self,
+        name: str,
+        values: Array,
+        unmeasured: Array,
+        last: Any = None,
+        notes: Mapping[str, Array] | None = None,
+    ) -> pd.DataFrame:
         """A row for each subject and time, from estimates and any bounds, each subject by time.
 
         `last` is the end of the follow-up behind each subject's forecast, if not the whole fit's.
+        `notes` maps further remarks to the subjects whom they concern.
         """
         cohort, count = self.cohort, len(self.asked)
-        times = self.times[self.asked]
         table = {
             cohort.roles.id: cohort.ids.repeat(count),
-            self.fitted.roles.time or "time": np.tile(self.given, len(cohort)),
+            self.time_name: np.tile(self.given, len(cohort)),
         }
         table |= {
-            label: column[:, self.asked].ravel()
+            label: np.where(self.early, np.nan, column)[:, self.asked].ravel()
             for label, column in zip((name, "lower", "upper"), values, strict=False)
         }
-        last = np.full(len(cohort), self.fitted.exit_time.max()) if last is None else last
-        notes = {
+        last = np.full(len(cohort), self.end) if last is None else last
+        by_subject = {
             "had an event by the landmark": (cohort.status > 0)
-            & (cohort.exit_time <= self.landmark),
+            & (cohort.exit_time <= self.landmarks),
             "not measured by the landmark": unmeasured,
+            "visits after the landmark ignored": self.later_visits,
+            **(notes or {}),
         }
-        note = np.select(list(notes.values()), list(notes), "").repeat(count)
-        return pd.DataFrame(
-            {**table, "extrapolated": (times > last[:, None]).ravel(), "note": note}
+        by_row = {text: mask.repeat(count) for text, mask in by_subject.items()}
+        by_row["time precedes the landmark"] = self.early[:, self.asked].ravel()
+        table["landmark"] = self.landmarks.repeat(count)
+        table["extrapolated"] = (self.times[self.asked] > last[:, None]).ravel()
+        return pd.DataFrame({**table, "note": _joined(by_row)})
+
+
+class _Axis:
+    def __init__(self, fitted: Cohort) -> None:
+        self.fitted, self.time, self.tolerance = fitted, fitted.roles.time, fitted.tolerance
+
+    def adopt(self, cohort: Cohort) -> Cohort:
+        require_cohort(cohort, self.fitted)
+        if cohort.roles.time and self.time not in (None, cohort.roles.time):
+            raise DataError(
+                f"The model's visit times are in {self.time!r}, and these are in "
+                f"{cohort.roles.time!r}. Give the column the same name."
+            )
+        return cohort
+
+
+def _landmarks(cohort: Cohort, landmark: Any, start: float) -> Array:
+    if landmark is not None:
+        return np.full(len(cohort), read_time("landmark", landmark))
+    # A subject is known to be event-free at entry, even if their last visit came before it.
+    landmarks = np.maximum(cohort.entry_time, start)
+    np.maximum.at(landmarks, cohort.visit_subject, cohort.visit_time)
+    return landmarks
+
+
+def _require_ahead(given: Array, early: Array, landmarks: Array, *, shared: bool) -> None:
+    """Refuse any time before a landmark that was given, and a request that has no answer at all."""
+    if early.any() if shared else early.all():
+        which = "the landmark" if shared else "the last visit, which is the default landmark"
+        raise HorizonError(
+            f"The times {listing(given[early])} precede {which}, {landmarks.min():g}. "
+            "Times are on the cohort's axis, and are not counted from the landmark."
         )
+
+
+def _joined(notes: Mapping[str, Array]) -> Array:
+    """For each row, all the notes that apply to it."""
+    sets, which = np.unique(
+        np.array(list(notes.values())).T @ 2 ** np.arange(len(notes)), return_inverse=True
+    )
+    texts = ["; ".join(t for bit, t in enumerate(notes) if each >> bit & 1) for each in sets]
+    return np.array(texts, dtype=object)[which]
 
 
 def walk(increments: Array, cause: int | None) -> tuple[Array, Array]:
