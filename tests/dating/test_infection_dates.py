@@ -229,3 +229,39 @@ def test_dates_can_be_masked_when_one_column_gives_both_ends_of_every_window():
         for name in ("latest", "earliest")
     )
     pd.testing.assert_frame_equal(one.masking_check(), both.masking_check())
+
+
+def test_the_remedies_that_errors_advise_work(sample, tables):
+    few, undated = (sample.cohort.select(ids) for ids in (range(10), sample.truth["prevalent"]))
+    visits, subjects = tables
+    vague = js.Cohort(visits, subjects.assign(earliest=subjects["earliest"] - 1.2), unit="years")
+    weighted, prior = sample.cohort.with_weights(np.full(300, 2)), js.SetPointPrior(mean=28, sd=3)
+    dates, published = js.infection_dates, js.back_calculation
+    for function, cohort, options, advice, remedy, changes in [
+        (published, few, {}, r"infection_dates\(method='midpoint'", dates, {"method": "midpoint"}),
+        (published, undated, {}, r"infection_dates\(method='latent'", dates, {"prior": prior}),
+        (dates, undated, {}, "prior=", dates, {"prior": prior}),
+        (dates, vague, {}, "known_within=", dates, {"known_within": 1.3}),
+        (published, vague, {}, "known_within=", published, {"known_within": 1.3}),
+        (published, weighted, {"variance": "model"}, "robust", published, {"variance": "robust"}),
+        (
+            published,
+            vague,
+            {"treated": None, "models": "2&3"},
+            "out of",
+            published,
+            {"models": "2"},
+        ),
+    ]:
+        options = {"treated": "treated", **options}
+        with pytest.raises(js.JointsurvError, match=advice):
+            function(cohort, **options)
+        assert remedy(cohort, **options | changes).summary()
+
+
+def test_the_mixed_model_on_the_dates_is_refitted_with_its_dates(latent, sample):
+    half = sample.cohort.select(range(150))
+    again = latent.lmeed().refit(half, method="midpoint")
+    direct = js.infection_dates(half, treated="treated", method="midpoint").lmeed()
+    pd.testing.assert_series_equal(again.coef, direct.coef)
+    assert "LMEED" in repr(again)

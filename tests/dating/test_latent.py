@@ -9,12 +9,18 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jointsurv as js
+from jointsurv.dating.latent import NODES, SLOPE_NODES, Objective
 from jointsurv.numerics.quadrature import gauss_legendre
+
+
+def objective_of(solution):
+    model = solution.model
+    return Objective(model, model.with_exits(model.blocks(NODES), solution.slopes, SLOPE_NODES))
 
 
 def brute_force(fit, place):
     """One person's log-likelihood and posterior, on grids in the delay and in the slope."""
-    c, model = fit.coef, fit.solution.objective.model
+    c, model = fit.coef, fit.solution.model
     one = model.people.take(np.array([place]))
     y, time, known = one.root, one.time, one.known[0]
     share, weights = gauss_legendre(1 if known else 400)
@@ -50,7 +56,7 @@ def brute_force(fit, place):
 @pytest.mark.parametrize("dropout", ["none", "hazard"])
 def test_the_likelihood_equals_brute_force(sample, dropout):
     fit = js.infection_dates(sample.cohort, treated="treated", dropout=dropout)
-    loglik = fit.solution.objective.by_person(fit.solution.vector)[0]
+    loglik = objective_of(fit.solution).by_person(fit.solution.vector)[0]
     assert fit.selection.histories.known[:12].any()
     expected = [brute_force(fit, place)[0] for place in range(12)]
     np.testing.assert_allclose(loglik[:12], expected, atol=1e-4, rtol=0)
@@ -59,7 +65,7 @@ def test_the_likelihood_equals_brute_force(sample, dropout):
 def test_the_likelihood_stays_exact_where_treatment_follows_the_slope_strongly():
     sample = js.simulate.SwissLikeDesign(40, incident=0.1).sample(np.random.default_rng(1))
     fit = js.infection_dates(sample.cohort, treated="treated")
-    loglik = fit.solution.objective.by_person(fit.solution.vector)[0]
+    loglik = objective_of(fit.solution).by_person(fit.solution.vector)[0]
     assert abs(fit.coef["exit on slope"]) > 0.4
     expected = [brute_force(fit, place)[0] for place in range(20)]
     np.testing.assert_allclose(loglik[:20], expected, atol=1e-4, rtol=0)
@@ -95,7 +101,7 @@ def test_dates_are_the_posterior_s_mean_and_quantiles():
 def test_scores_and_curvature_equal_finite_differences(ragged):
     cohort = ragged.with_weights(np.linspace(1, 2, len(ragged)))
     solution = js.infection_dates(cohort, treated="treated", covariates="ccr5").solution
-    objective, vector = solution.objective, solution.vector + 0.02
+    objective, vector = objective_of(solution), solution.vector + 0.02
     scores, hessian = objective.by_person(vector)[1], objective.hessian(vector)
     for j, step in enumerate(1e-5 * np.eye(len(vector))):
         up, down = (objective.by_person(vector + sign * step)[0] for sign in (1, -1))

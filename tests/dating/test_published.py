@@ -5,7 +5,6 @@ import zlib
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import LogNormalAFTFitter
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -69,6 +68,13 @@ def fit(request, fits):
     return fits[request.param]
 
 
+def likelihood_of(fit):
+    """The likelihood with its nodes placed at the estimates, and its outcome there."""
+    model, options = fit.model, {"free_shape": fit.model.free_shape, "slopes": fit.effects[:, 1]}
+    likelihood = Likelihood(fit.people, model.parts, model.state, **options)
+    return likelihood, likelihood(likelihood.vector(model.state), tolerance=QUADRATURE_TOLERANCE)
+
+
 def brute_forces(cohort, coef, shape, places):
     people = (cohort.select([cohort.ids[place]]) for place in places)
     return [brute_force(coef, shape, one.visits, one.subjects.iloc[0]) for one in people]
@@ -79,7 +85,8 @@ def test_the_likelihood_equals_brute_force(fit, sample):
     known = fit.people.known
     places = [*np.flatnonzero(known)[:2], *np.flatnonzero(~known & (fit.people.counts < 7))[:6]]
     expected = brute_forces(sample.cohort, fit.coef, shape, places)
-    np.testing.assert_allclose(fit.solution.outcome.loglik[places], expected, atol=1e-4, rtol=0)
+    assert fit.loglik == pytest.approx(likelihood_of(fit)[1].loglik.sum(), abs=1e-3)
+    np.testing.assert_allclose(likelihood_of(fit)[1].loglik[places], expected, atol=1e-4, rtol=0)
 
 
 def test_the_likelihood_is_right_at_the_printed_table_two(published, sample):
@@ -98,8 +105,8 @@ def test_the_likelihood_is_right_at_the_printed_table_two(published, sample):
 
 
 def assert_exact_derivatives(fit):
-    likelihood = fit.solution.likelihood
-    vector = likelihood.vector(fit.solution.state) + 0.003
+    likelihood = likelihood_of(fit)[0]
+    vector = likelihood.vector(fit.model.state) + 0.003
     at, weights = likelihood(vector, adapt=False), fit.people.weights
     for j, step in enumerate(1e-6 * np.eye(len(vector))):
         up, down = (likelihood(vector + sign * step, adapt=False) for sign in (1, -1))
@@ -126,7 +133,7 @@ def test_model_three_alone_is_a_lognormal_regression(sample):
     first, subjects = sample.cohort.visits.groupby("id").first(), sample.cohort.subjects
     time = subjects["treated"].fillna(subjects["exit"]) - first["time"]
     table = pd.DataFrame({"T": time, "E": subjects["treated"].notna(), "y": first["cd4"] ** 0.5})
-    peer = LogNormalAFTFitter().fit(table, "T", "E")
+    peer = pytest.importorskip("lifelines").LogNormalAFTFitter().fit(table, "T", "E")
     assert fit.loglik == pytest.approx(peer.log_likelihood_, abs=1e-4)
     assert fit.coef["alpha1"] == pytest.approx(peer.params_["mu_", "y"], abs=1e-4)
     assert fit.se["alpha1"] == pytest.approx(peer.standard_errors_["mu_", "y"], rel=1e-3)
@@ -164,9 +171,9 @@ def test_a_collapsed_sd_is_named_and_the_integral_stays_accurate():
         np.sqrt(c["sigma_u"] ** 2 + c["alpha2"] ** 2 * variance), scale=np.exp(mean)
     )
     expected = np.where(people.treated, exit.logpdf(people.follow_up), exit.logsf(people.follow_up))
-    counts_only = Likelihood(people, MODELS["2"], fit.solution.state)
-    alone = counts_only(counts_only.vector(fit.solution.state)).loglik
-    np.testing.assert_allclose(fit.solution.outcome.loglik - alone, expected, atol=1e-4, rtol=0)
+    counts_only = Likelihood(people, MODELS["2"], fit.model.state)
+    alone = counts_only(counts_only.vector(fit.model.state)).loglik
+    np.testing.assert_allclose(likelihood_of(fit)[1].loglik - alone, expected, atol=1e-4, rtol=0)
 
 
 def test_influence_is_the_derivative_in_a_weight(published, sample):

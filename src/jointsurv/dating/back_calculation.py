@@ -1,5 +1,6 @@
 """`back_calculation`: Taffé and May's three models, alone or joined."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,15 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import kernel as k
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.kernel import Parts
-from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Solution, fit_published
+from jointsurv.dating.published import (
+    MODELS,
+    SHAPE,
+    SHAPES,
+    Likelihood,
+    Solution,
+    State,
+    fit_published,
+)
 from jointsurv.dating.rules import KNOWN, Rules, Selection, require_varied, select
 from jointsurv.errors import (
     DataError,
@@ -20,8 +29,11 @@ from jointsurv.errors import (
     check_option,
     checks_keywords,
 )
+from jointsurv.inference.call import Call
+from jointsurv.inference.delta import delta_method
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.numerics import Array
+from jointsurv.numerics.differences import jacobian
 from jointsurv.numerics.solvers import Convergence
 from jointsurv.report.summary import Summary
 
@@ -45,12 +57,28 @@ NAMES = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class PublishedModel:
+    """The fitted parameters, for covariates less their `centre` and divided by their `scale`."""
+
+    parts: Parts
+    free_shape: bool
+    state: State
+    covariance: Array
+    centre: Array
+    scale: Array
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class BackCalculation(Estimates):
     """A fit of Taffé and May's models; `coef` has the names of their Table II.
 
     Attributes
     ----------
+    people : Histories
+        Those who were fitted: everyone with counts at two times.
+    loglik : float
+        The maximised log-likelihood.
     influence : DataFrame
         The derivative of `coef` in each subject's weight.
     convergence : Convergence
@@ -58,31 +86,24 @@ class BackCalculation(Estimates):
     """
 
     selection: Selection
-    options: dict[str, Any]
-    solution: Solution
+    call: Call
+    model: PublishedModel
+    people: Histories
+    effects: Array
+    loglik: float
     influence: pd.DataFrame
     convergence: Convergence
-    vector_covariance: Array
-    covariate_centre: Array
-    covariate_scale: Array
 
     @property
-    def people(self) -> Histories:
-        """Those who were fitted: everyone with counts at two times."""
-        return self.solution.likelihood.people
-
-    @property
-    def loglik(self) -> float:
-        """The maximised log-likelihood."""
-        return float(
-            self.selection.cohort.weights[self.people.position] @ self.solution.outcome.loglik
-        )
+    def options(self) -> Mapping[str, Any]:
+        """The options, as given to `back_calculation`."""
+        return self.call.options
 
     @property
     def random_effects(self) -> pd.DataFrame:
         """By id, the posterior mean `slope`, and model 1's `frailty` or the `set_point`."""
-        parts, state = self.solution.likelihood.parts, self.solution.state
-        frailty, slope = self.solution.outcome.effects.T
+        parts, state = self.model.parts, self.model.state
+        frailty, slope = self.effects.T
         columns = {"slope": slope} if parts.differences else {}
         if parts.back_time:
             columns["frailty"] = frailty
@@ -99,11 +120,9 @@ class BackCalculation(Estimates):
         basis = basis.replace({KNOWN: "known date and fewer than two counts"})
         return basis.drop(basis.index[self.people.position])
 
-    def refit(self, cohort: Cohort) -> "BackCalculation":
-        """The same models fitted to another cohort."""
-        if self.solution.likelihood.parts.level:
-            raise OptionError("This model rests on dates: refit those, and call lmeed() again.")
-        return fit_models(select(cohort, self.selection.rules), **self.options)
+    def refit(self, cohort: Cohort, **changes: Any) -> "BackCalculation":
+        """The same models fitted to another cohort; options may be changed."""
+        return self.call.on(cohort, **changes)
 
     def notes(self) -> tuple[str, ...]:
         """What a reader of the estimates should know."""
@@ -111,7 +130,7 @@ class BackCalculation(Estimates):
             f"On the boundary: {name} has collapsed to its floor, and has no standard error."
             for name in self.convergence.boundary
         ]
-        if self.solution.likelihood.parts.back_time and self.options["variance"] == "model":
+        if self.model.parts.back_time and self.options["variance"] == "model":
             notes.append(
                 "Model 1 counts one infection again at every visit, so model-based standard "
                 "errors are too small."
@@ -127,12 +146,12 @@ class BackCalculation(Estimates):
             "counts": len(self.people.time),
             **{f"left out, {rule}": count for rule, count in left_out.items() if count},
             "treated": int(self.people.treated.sum()),
-            "standard errors": self.options["variance"],
+            "standard errors": self.options.get("variance", "robust"),
             "log-likelihood": f"{self.loglik:.2f}",
         }
-        title = f"Taffé and May's model {self.options['models']}"
-        if self.solution.likelihood.parts.level:
-            title = "Mixed model on the time since the estimated dates (LMEED)"
+        title = "Mixed model on the time since the estimated dates (LMEED)"
+        if not self.model.parts.level:
+            title = f"Taffé and May's model {self.options['models']}"
         return Summary(title, facts, {"": self.tidy().drop(columns=["z", "p"])}, self.notes())
 
 
@@ -216,26 +235,28 @@ def fit_models(
     )
     solution = fit_published(people, parts, SHAPES[back_time])
     solution.convergence.require(f"model {models}")
-    names, coef, jacobian = _natural(solution, selection.covariate_names, centre, scale)
     inverse = _inverse_information(solution)
     of_vector = solution.outcome.scores @ inverse
     inner = influence_covariance(of_vector, people.weights) if variance == "robust" else inverse
-    covariance = jacobian @ inner @ jacobian.T
+    names, convert = _natural(solution.likelihood, selection.covariate_names, centre, scale)
+    vector = solution.likelihood.vector(solution.state)
+    coef, covariance = delta_method(convert, vector, inner)
     boundary = tuple(NAMES[place] for place in solution.at_floor)
     collapsed = np.isin(names, boundary)
     covariance[collapsed] = covariance[:, collapsed] = np.nan
-    influence = np.nan_to_num(selection.spread(of_vector @ jacobian.T / unit, people))
+    influence = selection.spread(of_vector @ jacobian(convert, vector).T / unit, people)
+    options = {"models": models, "back_time": back_time, "variance": variance}
     return BackCalculation(
         coef=pd.Series(coef, names, name="estimate"),
         covariance=covariance,
         selection=selection,
-        options={"models": models, "back_time": back_time, "variance": variance},
-        solution=solution,
-        influence=pd.DataFrame(influence, selection.cohort.ids, names),
+        call=Call(back_calculation, vars(selection.rules) | options),
+        model=PublishedModel(parts, back_time == "gengamma", solution.state, inner, centre, scale),
+        people=people,
+        effects=solution.outcome.effects,
+        loglik=float(unit * people.weights @ solution.outcome.loglik),
+        influence=pd.DataFrame(np.nan_to_num(influence), selection.cohort.ids, names),
         convergence=replace(solution.convergence, boundary=boundary),
-        vector_covariance=inner,
-        covariate_centre=centre,
-        covariate_scale=scale,
     )
 
 
@@ -244,7 +265,8 @@ def require_people(people: Histories) -> None:
     if people.repeated.sum() < FEWEST_PEOPLE:
         raise DataError(
             f"Only {people.repeated.sum()} people have a window and untreated counts at two "
-            f"times, and the model needs {FEWEST_PEOPLE}. method='midpoint' needs no counts."
+            f"times, and the model needs {FEWEST_PEOPLE}. "
+            "infection_dates(method='midpoint'), given no covariates, needs no counts."
         )
 
 
@@ -259,12 +281,13 @@ def _check(selection: Selection, people: Histories, parts: Parts, variance: str)
     if parts.exit and not people.treated.any():
         raise NoEventsError(
             "Model 3 describes the start of treatment, and nobody with two counts is treated. "
-            "Name that column with treated=, or leave model 3 out."
+            "Name that column with treated=, or leave 3 out of models=."
         )
     if parts.back_time and not people.known.any():
         raise DataError(
             "Nobody with two counts has a known date of infection, and without one the spread of "
-            "model 1 collapses. Raise known_within=, or use method='latent' with a prior=."
+            "model 1 collapses. Raise known_within=, or use "
+            "infection_dates(method='latent', prior=js.SetPointPrior(...))."
         )
 
 
@@ -281,10 +304,9 @@ def _inverse_information(solution: Solution) -> Array:
 
 
 def _natural(
-    solution: Solution, covariates: list[str], centre: Array, scale: Array
-) -> tuple[list[str], Array, Array]:
-    """The names and values of the paper's parameters, and their derivatives in the vector."""
-    likelihood = solution.likelihood
+    likelihood: Likelihood, covariates: list[str], centre: Array, scale: Array
+) -> tuple[list[str], Callable[[Array], Array]]:
+    """The names of the paper's parameters, and the function that gives them from the vector."""
     labels = {**NAMES, k.GAMMA0: "beta0"} if likelihood.parts.level else NAMES
     places = [place for place in NAMES if place in likelihood.free]
     names = [labels[place] for place in places]
@@ -301,9 +323,4 @@ def _natural(
         core[k.LINK] *= core[k.SLOPE_SD] ** 2
         return np.concatenate([core[places], *effects])
 
-    vector = likelihood.vector(solution.state)
-    steps = 1e-5 * np.eye(len(vector))
-    jacobian = (
-        np.array([convert(vector + step) - convert(vector - step) for step in steps]).T / 2e-5
-    )
-    return names, convert(vector), jacobian
+    return names, convert

@@ -1,29 +1,25 @@
 """Checks of a dating method that need no simulated truth."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.times import DAYS_PER_YEAR
-from jointsurv.dating.rules import KNOWN, REPEATED, as_given
+from jointsurv.dating.rules import KNOWN, REPEATED, Selection, as_given
 from jointsurv.errors import DataError, OptionError
-
-if TYPE_CHECKING:
-    from jointsurv.dating.results import InfectionDates
+from jointsurv.inference.call import Call
 
 DAYS_BEFORE, DAYS_AFTER = 2000, 1000
 
 
-def masking(dates: "InfectionDates", share: float, rng: np.random.Generator) -> pd.DataFrame:
+def masking(selection: Selection, call: Call, share: float, seed: int) -> pd.DataFrame:
     """Refit with some known dates hidden in random windows, and score those people."""
     if not 0 < share < 1:
         raise OptionError(f"share={share!r} must lie between 0 and 1: some dates must stay known.")
-    selection, cohort, rules = dates.selection, dates.cohort, dates.selection.rules
+    cohort, rules, rng = selection.cohort, selection.rules, np.random.default_rng(seed)
     known = np.flatnonzero(selection.basis == KNOWN)
     hidden = np.zeros(len(cohort), dtype=bool)
     hidden[rng.permutation(known)[: round(share * len(known))]] = True
-    truth, day = dates.times["estimate"].to_numpy(), 1 / DAYS_PER_YEAR / selection.years
+    truth, day = (selection.earliest + selection.latest) / 2, 1 / DAYS_PER_YEAR / selection.years
     earliest = truth - day * rng.uniform(0, DAYS_BEFORE, len(cohort))
     latest = truth + day * rng.uniform(0, DAYS_AFTER, len(cohort))
     erased = (hidden & np.isfinite(latest))[cohort.visit_subject]
@@ -34,7 +30,7 @@ def masking(dates: "InfectionDates", share: float, rng: np.random.Generator) -> 
     }
     counts = {rules.cd4: cohort.visits[rules.cd4].mask(erased)}
     masked = cohort.with_columns(visits=counts, subjects=windows)
-    again = dates.refit(masked, earliest="masked earliest", latest="masked latest")
+    again = call.on(masked, earliest="masked earliest", latest="masked latest")
     times, scored = again.times, hidden & (again.selection.basis == REPEATED)
     if not scored.any():
         raise DataError("No hidden date has counts at two times after its window.")
@@ -47,10 +43,9 @@ def masking(dates: "InfectionDates", share: float, rng: np.random.Generator) -> 
     return pd.DataFrame(table)[scored]
 
 
-def split_half(dates: "InfectionDates", rng: np.random.Generator) -> pd.DataFrame:
-    """Refit on two random halves, which share the known dates equally."""
-    is_known = dates.selection.basis == KNOWN
-    order = np.lexsort((rng.random(len(is_known)), is_known))
-    halves = [dates.refit(dates.cohort.select(dates.cohort.ids[order[k::2]])) for k in (0, 1)]
-    half = pd.concat([fit.delays["estimate"] for fit in halves]).reindex(dates.cohort.ids)
-    return pd.DataFrame({"whole": dates.delays["estimate"], "half": half})[~is_known]
+def split_half(selection: Selection, call: Call, seed: int) -> pd.Series:
+    """The delays from refits on two random halves, which share the known dates equally."""
+    cohort, rng = selection.cohort, np.random.default_rng(seed)
+    order = np.lexsort((rng.random(len(cohort)), selection.basis == KNOWN))
+    halves = [call.on(cohort.select(cohort.ids[order[k::2]])) for k in (0, 1)]
+    return pd.concat([fit.delays["estimate"] for fit in halves]).reindex(cohort.ids)

@@ -8,22 +8,14 @@ from jointsurv.dating import methods
 from jointsurv.dating.priors import SetPointPrior
 from jointsurv.dating.results import InfectionDates
 from jointsurv.dating.rules import Rules, Selection, select
-from jointsurv.errors import OptionError, check_option, checks_keywords
+from jointsurv.errors import OptionError, check_option, check_seed, checks_keywords
+from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import normal_quantile
 
 # Each method, and its own options with their defaults.
-METHODS: dict[str, tuple[Callable[[Selection, dict[str, Any]], InfectionDates], dict[str, Any]]] = {
-    "latent": (methods.latent, {"prior": None, "dropout": "hazard", "enrolment": "first_count"}),
-    "taffe_may": (
-        methods.taffe_may,
-        {
-            "models": None,
-            "back_time": "lognormal",
-            "variance": "robust",
-            "impute": "mean",
-            "interval": "average",
-        },
-    ),
+METHODS: dict[str, tuple[Callable[[Selection, Call], InfectionDates], dict[str, Any]]] = {
+    "latent": (methods.latent, methods.LATENT_DEFAULTS),
+    "taffe_may": (methods.taffe_may, methods.TAFFE_MAY_DEFAULTS),
     "midpoint": (methods.midpoint, {}),
     "inversion": (methods.inversion, {}),
 }
@@ -126,6 +118,6 @@ def infection_dates(
     idle = [name for name in given if name not in defaults]
     if idle or (covariates and not defaults):
         raise OptionError(f"method={method!r} has no use for {(*idle, 'covariates')[0]}=.")
-    selection = select(cohort, Rules(cd4, earliest, latest, treated, known_within, covariates))
-    common = {"method": method, "level": level, "seed": seed}
-    return fit(selection, {**common, **defaults, **given})
+    rules = Rules(cd4, earliest, latest, treated, known_within, covariates)
+    options = {**vars(rules), "method": method, "level": level, "seed": check_seed(seed)}
+    return fit(select(cohort, rules), Call(infection_dates, options | given))

@@ -11,6 +11,7 @@ from jointsurv.dating.error_law import BackTimes
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, SHAPE, Likelihood, State
 from jointsurv.numerics import Array
+from jointsurv.numerics.differences import jacobian
 
 IMPUTE = ("mean", "median")
 INTERVALS = ("average", "envelope", "first")
@@ -67,17 +68,13 @@ class Imputation:
         return chosen.quantile(rng.uniform(1e-12, 1, len(rows))) - self.people.time[rows]
 
 
-def impute(fit: BackCalculation, vector: Array | None = None) -> Imputation:
-    """The imputation at the fit's estimates, or at another parameter vector."""
-    everyone, likelihood = fit.selection.histories, fit.solution.likelihood
-    state, effects = fit.solution.state, np.empty((len(everyone), 2))
-    if vector is None:
-        effects[everyone.repeated] = fit.solution.outcome.effects
-    else:
-        state = likelihood.state(vector)
-        effects[everyone.repeated] = likelihood(vector, adapt=False).effects
+def impute(fit: BackCalculation, state: State, fitted_effects: Array) -> Imputation:
+    """The imputation at these parameters, and these effects of the people who were fitted."""
+    everyone = fit.selection.histories
+    effects = np.empty((len(everyone), 2))
+    effects[everyone.repeated] = fitted_effects
     single = np.flatnonzero(~everyone.repeated)
-    covariates = (everyone.covariates[single] - fit.covariate_centre) / fit.covariate_scale
+    covariates = (everyone.covariates[single] - fit.model.centre) / fit.model.scale
     slopes = state.core[k.SLOPE] + covariates @ state.on_slope
     effects[single] = np.column_stack([_frailties(everyone.take(single), state, slopes), slopes])
 
@@ -106,11 +103,19 @@ def mean_errors(fit: BackCalculation) -> tuple[Array, Array]:
 
     The gradient follows the parameters through the empirical Bayes effects too.
     """
-    vector = fit.solution.likelihood.vector(fit.solution.state)
-    variances, axes = np.linalg.eigh(fit.vector_covariance)
-    by_count, by_person, step = 0.0, 0.0, 0.01
-    for direction in (axes * np.sqrt(np.maximum(variances, 0))).T:
-        up, down = (impute(fit, vector + sign * step * direction) for sign in (1, -1))
-        change = (up.means() - down.means()) / (2 * step)
-        by_count, by_person = by_count + change**2, by_person + up.people.mean(change) ** 2
-    return np.sqrt(by_count), np.sqrt(by_person)
+    model = fit.model
+    likelihood = Likelihood(fit.people, model.parts, model.state, free_shape=model.free_shape)
+    vector = likelihood.vector(model.state)
+    likelihood(vector, tolerance=QUADRATURE_TOLERANCE)
+    variances, axes = np.linalg.eigh(model.covariance)
+    root = axes * np.sqrt(np.maximum(variances, 0))
+
+    def means(standardised: Array) -> Array:
+        moved = vector + root @ standardised
+        imputed = impute(fit, likelihood.state(moved), likelihood(moved, adapt=False).effects)
+        return np.concatenate([imputed.means(), imputed.merged("mean")])
+
+    se = np.linalg.norm(jacobian(means, 0 * vector, 0.01), axis=1)
+    everyone = fit.selection.histories
+    by_count, by_person = np.split(se, [everyone.counts[~everyone.known].sum()])
+    return by_count, by_person

@@ -69,9 +69,16 @@ def _mills(z: float, slope: float, law: Law, side: int) -> float:
 def _density(z: float, inverse: float, shape: float) -> Term:
     """A density with scale 1 / `inverse`, less its constant and its log scale."""
     value, slope = _shape_at(z, shape)
-    bend = shape * slope - 1
-    mixed = slope + z * bend
-    return value, -slope * inverse, -z * slope - 1, bend * inverse**2, mixed * inverse, z * mixed
+    curvature = shape * slope - 1
+    mixed = slope + z * curvature
+    return (
+        value,
+        -slope * inverse,
+        -z * slope - 1,
+        curvature * inverse**2,
+        mixed * inverse,
+        z * mixed,
+    )
 
 
 @inner
@@ -99,14 +106,14 @@ def _interval(low: float, high: float, inverse: float, law: Law) -> tuple[float,
     # An open end has no density; a finite stand-in keeps ∞·0 out of the derivatives.
     low, high = (low if at_low > 0 else 0.0), (high if at_high > 0 else 0.0)
     shift, stretch = at_high - at_low, at_high * high - at_low * low
-    bend_low, bend_high = at_low * slope_low, at_high * slope_high
+    tilt_low, tilt_high = at_low * slope_low, at_high * slope_high
     return factor, (
         value,
         -shift * inverse,
         -stretch,
-        (bend_high - bend_low - shift * shift) * inverse**2,
-        (shift + bend_high * high - bend_low * low - shift * stretch) * inverse,
-        stretch + bend_high * high * high - bend_low * low * low - stretch * stretch,
+        (tilt_high - tilt_low - shift * shift) * inverse**2,
+        (shift + tilt_high * high - tilt_low * low - shift * stretch) * inverse,
+        stretch + tilt_high * high * high - tilt_low * low * low - stretch * stretch,
     )
 
 
@@ -185,9 +192,9 @@ def _terms(point: Point, b: float, s: float) -> tuple[float, tuple]:
         misfit *= inverse[ERROR_SD] ** 2
         value -= misfit / 2 + (count - 1) * (at[ERROR_SD] + LOG_ROOT_TWO_PI)
     if parts.level:
-        sharp = inverse[ERROR_SD] * math.sqrt(count)
+        precision = inverse[ERROR_SD] * math.sqrt(count)
         level = _density(
-            (person[MEAN_ROOT] - at[GAMMA0] - b - s * person[MEAN_TIME]) * sharp, sharp, 0.0
+            (person[MEAN_ROOT] - at[GAMMA0] - b - s * person[MEAN_TIME]) * precision, precision, 0.0
         )
         value += level[0] - at[ERROR_SD] - LOG_ROOT_TWO_PI
     elif parts.differences:
@@ -217,11 +224,11 @@ def _in_effects(point: Point, b: float, s: float) -> Term:
     person, at = point.person, point.at
     link, time, alpha = at[LINK], person[MEAN_TIME], at[ALPHA2]
     gamma = 0.0 if point.parts.given_slopes else at[GAMMA2]
-    sharp = point.inverse[ERROR_SD] ** 2 * point.parts.differences
+    precision = point.inverse[ERROR_SD] ** 2 * point.parts.differences
     of_s = -of_slope[1] + link * of_frailty[1] + alpha * exit[1] + time * level[1]
-    of_s += gamma * of_rate[0] + sharp * (person[TIME_ROOT] - s * person[TIME_TIME])
+    of_s += gamma * of_rate[0] + precision * (person[TIME_ROOT] - s * person[TIME_TIME])
     s_s = of_slope[3] + link**2 * of_frailty[3] + alpha**2 * exit[3] + time**2 * level[3]
-    s_s += gamma**2 * of_rate[2] - sharp * person[TIME_TIME]
+    s_s += gamma**2 * of_rate[2] - precision * person[TIME_TIME]
     b_s = -link * of_frailty[3] + time * level[3] + gamma * of_rate[1]
     b_b = of_frailty[3] + level[3] + back[3]
     return value, level[1] + back[1] - of_frailty[1], of_s, b_b, b_s, s_s

@@ -75,13 +75,10 @@ class LatentModel:
 
 
 class Objective:
-    """Minus the penalised log-likelihood, with a Hessian learnt from its gradients."""
+    """Minus the penalised log-likelihood."""
 
-    def __init__(
-        self, model: LatentModel, blocks: list[Block], hessian: Array | None = None
-    ) -> None:
-        self.model, self.blocks, self.learnt = model, blocks, hessian
-        self.best: tuple[Array, float, Array] | None = None
+    def __init__(self, model: LatentModel, blocks: list[Block]) -> None:
+        self.model, self.blocks, self.lowest = model, blocks, np.inf
 
     def by_person(self, vector: Array) -> tuple[Array, Array]:
         """Each person's log-likelihood, and their scores in a column."""
@@ -105,8 +102,11 @@ class Objective:
         # A trial step may overflow. Its value is then infinite, and the solver halves the step.
         with np.errstate(all="ignore"):
             loglik, scores = self.by_person(vector)
-            pull = precision * (vector - mean)
-            value, gradient = pull @ (vector - mean) / 2 - weights @ loglik, pull - scores @ weights
+            shrinkage = precision * (vector - mean)
+            value, gradient = (
+                shrinkage @ (vector - mean) / 2 - weights @ loglik,
+                shrinkage - scores @ weights,
+            )
             return value if np.isfinite(value + gradient.sum()) else np.inf, gradient, scores
 
     def hessian(self, vector: Array, step: float = 1e-6) -> Array:
@@ -124,22 +124,12 @@ class Objective:
         value, gradient, _ = self.penalised(vector)
         return value, gradient, self.hessian(vector) if value < np.inf else np.eye(len(vector))
 
-    def __call__(self, vector: Array) -> tuple[float, Array, Array]:
+    def __call__(self, vector: Array) -> tuple[float, Array, Array | None]:
         value, gradient, scores = self.penalised(vector)
-        fall = np.inf if self.best is None else self.best[1] - value
+        fall, self.lowest = self.lowest - value, min(self.lowest, value)
         # The scores' outer product serves far from the optimum, and secant updates near it.
-        if self.learnt is None or 2 < fall < np.inf:
-            information = (scores * self.model.people.weights) @ scores.T
-            self.learnt = information + np.diag(self.model.prior[2])
-        elif self.best is not None and fall > 0:
-            step, change = vector - self.best[0], gradient - self.best[2]
-            expected = self.learnt @ step
-            if change @ step > 0:
-                self.learnt = self.learnt + np.outer(change, change) / (change @ step)
-                self.learnt -= np.outer(expected, expected) / (expected @ step)
-        if fall > 0:
-            self.best = vector, value, gradient
-        return value, gradient, self.learnt
+        information = (scores * self.model.people.weights) @ scores.T + np.diag(self.model.prior[2])
+        return value, gradient, information if fall > 2 else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +140,9 @@ class LatentSolution:
     remainder would.
     """
 
-    objective: Objective
-    draw_blocks: list[Block]
+    model: LatentModel
+    effects: Array
+    slopes: Array
     vector: Array
     covariance: Array
     loglik: float
@@ -159,17 +150,21 @@ class LatentSolution:
     covariate_centre: Array
     covariate_scale: Array
 
+    def draw_blocks(self) -> list[Block]:
+        return self.model.with_exits(self.model.blocks(NODES), self.slopes, ROUGH_SLOPE_NODES)
+
     def _parameters(self, normals: Array) -> list[Parameters]:
         root = np.linalg.cholesky(self.covariance)
-        return [self.objective.model.unpack(self.vector + root @ row) for row in normals]
+        return [self.model.unpack(self.vector + root @ row) for row in normals]
 
     def posterior(self, rng: np.random.Generator) -> delay_law.Cells:
         """The law of each person's delay, averaged over draws of the parameters."""
-        people = self.objective.model.people
+        people = self.model.people
         pairs = min(max(PAIRS_TIMES_PEOPLE // len(people), FEWEST_PAIRS), MOST_PAIRS)
         draws = self._parameters(balanced_normals(pairs, len(self.vector), rng))
+        blocks = self.draw_blocks()
         mass = np.full((NODES, len(people)), 1 / NODES)
-        for block in self.draw_blocks:
+        for block in blocks:
             if not block.people.known.any():
                 total = sum(Evaluation(block, at).posterior for at in draws)
                 mass[:, block.places] = total / len(draws)
@@ -177,17 +172,17 @@ class LatentSolution:
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Delays in `count` rows, each under its own draw of the parameters."""
-        delays = np.empty((count, len(self.objective.model.people)))
-        normals = rng.standard_normal((count, len(self.vector)))
+        delays = np.empty((count, len(self.model.people)))
+        blocks, normals = self.draw_blocks(), rng.standard_normal((count, len(self.vector)))
         for row, at in zip(delays, self._parameters(normals), strict=True):
-            for block in self.draw_blocks:
+            for block in blocks:
                 cells = delay_law.Cells(block.people, Evaluation(block, at).posterior)
                 row[block.places] = cells.quantile(rng.random(len(block.people)))
         return delays
 
     def natural(self) -> tuple[list[str], Array, Array]:
         """Names, estimates and covariance, each parameter on the scale that its name says."""
-        names, places = self.objective.model.prior[0], self.objective.model.places
+        names, places = self.model.prior[0], self.model.places
         jacobian, count = np.eye(len(names)), len(self.covariate_scale)
         for group in COVARIATE_SDS:
             effects = np.arange(places[group].stop - count, places[group].stop)
@@ -198,14 +193,14 @@ class LatentSolution:
         estimates = jacobian @ self.vector
         logged = np.flatnonzero([name.startswith("sd of") for name in names])
         estimates[logged] = jacobian[logged, logged] = np.exp(estimates[logged])
-        if self.objective.model.priors["dropout"]:
+        if self.model.priors["dropout"]:
             first = places["dropout"].start
             estimates[first], jacobian[first, first] = bounded(estimates[first])
         return names, estimates, jacobian @ self.covariance @ jacobian.T
 
     def set_point_prior(self) -> SetPointPrior:
         """What this fit knows of the set point, to be handed to a cohort without known dates."""
-        at, se = map(self.objective.model.unpack, (self.vector, np.sqrt(np.diag(self.covariance))))
+        at, se = map(self.model.unpack, (self.vector, np.sqrt(np.diag(self.covariance))))
         return SetPointPrior(
             mean=float(at.set_point[0]),
             sd=float(np.exp(at.log_set_point_sd[0])),
@@ -242,13 +237,13 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
 
     few, many = model.blocks(ROUGH_NODES), model.blocks(NODES)
     rough = Objective(model, model.with_exits(few, _typical_slopes(people), ROUGH_SLOPE_NODES))
-    vector, first = minimize(rough, mean, tolerance=0.1)
+    vector, first = minimize(rough, mean, tolerance=0.01, check_curvature=False)
     slopes = rough.effects(vector)[1:]
-    objective = Objective(model, model.with_exits(many, slopes, SLOPE_NODES), rough.learnt)
-    vector, last = minimize(objective, vector, tolerance=1e-4)
+    objective = Objective(model, model.with_exits(many, slopes, SLOPE_NODES))
+    vector, last = minimize(objective, vector, tolerance=1e-4, check_curvature=False)
     hessian = Objective(model, model.with_exits(few, slopes, ROUGH_SLOPE_NODES)).hessian(vector)
     records = [first, last]
-    if objective.best is None or not _is_peak(objective.best[2], hessian):
+    if not _is_peak(objective.penalised(vector)[1], hessian):
         # Secant updates can stop short on a flat ridge. Newton's own steps do not.
         vector, last = minimize(objective.exactly, vector, tolerance=1e-4, max_iterations=40)
         records, hessian = [*records, last], objective.hessian(vector)
@@ -267,8 +262,7 @@ def fit_latent(people: Histories, priors: Priors) -> LatentSolution:
     if np.ptp(weights) > 0:
         middle = influence_covariance(scores.T, weights) + np.diag(precision)
         covariance = covariance @ middle @ covariance
-    total = float(weights @ loglik)
-    draw_blocks = model.with_exits(many, slopes, ROUGH_SLOPE_NODES)
+    total, effects = float(weights @ loglik), objective.effects(vector)[:2]
     return LatentSolution(
-        objective, draw_blocks, vector, covariance, total, convergence, centre, scale
+        model, effects, slopes, vector, covariance, total, convergence, centre, scale
     )

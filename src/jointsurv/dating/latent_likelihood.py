@@ -76,18 +76,18 @@ class Evaluation:
         self.base = at.set_point @ block.design - at.rho * REFERENCE_SLOPE
         self.prior_slope = (at.slope @ block.design + at.eta * people.known) + at.kappa * block.age
 
-        # Given s, the mean root count is normal about base + lever * s, with variance level_var.
+        # Given s, the mean root count is normal about base + elapsed * s, with variance level_var.
         self.level_var = self.set_point_var + self.noise / people.counts
-        self.gap, self.lever = lines.mean_root - self.base, delay + (at.rho + lines.mean_time)
-        pull = self.lever / self.level_var
+        self.gap, self.elapsed = lines.mean_root - self.base, delay + (at.rho + lines.mean_time)
+        weight = self.elapsed / self.level_var
         exit = block.exit.parabola(at.dropout) if block.exit else Parabola(*np.zeros((3, 1)))
-        precision = self.lever * pull
+        precision = self.elapsed * weight
         precision += 1 / self.slope_var + lines.time_time / self.noise + exit.curvature
-        drawn = self.prior_slope / self.slope_var
-        shift = drawn + pull * self.gap + (lines.time_root / self.noise + exit.linear)
+        prior_shift = self.prior_slope / self.slope_var
+        shift = prior_shift + weight * self.gap + (lines.time_root / self.noise + exit.linear)
         self.variance = 1 / precision
         self.slope = shift * self.variance
-        log_joint = 0.5 * (shift * self.slope - drawn * self.prior_slope - np.log(precision))
+        log_joint = 0.5 * (shift * self.slope - prior_shift * self.prior_slope - np.log(precision))
         constant = exit.constant - 0.5 * (
             lines.root_root / self.noise
             + self.gap**2 / self.level_var
@@ -137,7 +137,7 @@ class Evaluation:
         """The posterior mean of each person's set point, and the mean and SD of their slope."""
         slope = self.mean(self.slope)
         spread = np.sqrt(self.mean((self.slope - slope) ** 2 + self.variance))
-        residual = self.gap - self.mean(self.lever * self.slope)
+        residual = self.gap - self.mean(self.elapsed * self.slope)
         own = residual * self.set_point_var / self.level_var
         return self.base + self.at.rho * slope + own, slope, spread
 
@@ -146,28 +146,28 @@ class Evaluation:
         block, people, mean = self.block, self.block.people, self.mean
         lines = people.lines
         square = self.slope * self.slope + self.variance
-        levered = self.lever * square
-        slope, slope_square, fall = mean(self.slope), mean(square), mean(self.lever * self.slope)
+        timed = self.elapsed * square
+        slope, slope_square, fall = mean(self.slope), mean(square), mean(self.elapsed * self.slope)
         of_base = (self.gap - fall) / self.level_var
-        of_rho = (self.gap * slope - mean(levered)) / self.level_var
-        misfit = self.gap * (self.gap - 2 * fall) + mean(self.lever * levered)
+        of_rho = (self.gap * slope - mean(timed)) / self.level_var
+        misfit = self.gap * (self.gap - 2 * fall) + mean(self.elapsed * timed)
         of_level_var = (misfit / self.level_var - 1) / (2 * self.level_var)
         within = lines.root_root - 2 * slope * lines.time_root + slope_square * lines.time_time
         of_log_sigma = within / self.noise - (people.counts - 1)
         of_log_sigma += 2 * self.noise * of_level_var / people.counts
         of_log_set_point_sd = 2 * self.set_point_var * of_level_var
-        surprise = self.slope - self.prior_slope
-        of_log_slope_sd = mean(surprise * surprise + self.variance) / self.slope_var - 1
-        of_prior_slope = surprise / self.slope_var
+        deviation = self.slope - self.prior_slope
+        of_log_slope_sd = mean(deviation * deviation + self.variance) / self.slope_var - 1
+        of_prior_slope = deviation / self.slope_var
 
         of_selection = []
         if enrolment := self.enrolment:
             of_centre, of_var = enrolment.derivatives()
-            centre, var, stretched = mean(of_centre), mean(of_var), of_var * enrolment.lever
+            centre, var, stretched = mean(of_centre), mean(of_var), of_var * enrolment.elapsed
             of_base -= centre
-            of_prior_slope -= of_centre * enrolment.lever
+            of_prior_slope -= of_centre * enrolment.elapsed
             of_rho -= mean(of_centre * self.prior_slope) + 2 * self.slope_var * mean(stretched)
-            of_log_slope_sd -= 2 * self.slope_var * mean(stretched * enrolment.lever)
+            of_log_slope_sd -= 2 * self.slope_var * mean(stretched * enrolment.elapsed)
             of_log_set_point_sd -= 2 * self.set_point_var * var
             of_log_sigma -= 2 * self.noise * var
             of_selection = [
@@ -207,10 +207,10 @@ class _Enrolment:
         half, self.spread = at.selection[0], np.exp(at.selection[1])
         self.own_z = (people.root[people.first] - half) / self.spread
         self.log_own_chance, self.own_slope = log_cdf_and_slope(self.own_z)
-        self.lever = model.block.delay + at.rho
+        self.elapsed = model.block.delay + at.rho
         steady = self.spread**2 + model.set_point_var + model.noise
-        self.sd = np.sqrt(steady + model.slope_var * self.lever * self.lever)
-        self.z = (model.base - half + self.lever * model.prior_slope) / self.sd
+        self.sd = np.sqrt(steady + model.slope_var * self.elapsed * self.elapsed)
+        self.z = (model.base - half + self.elapsed * model.prior_slope) / self.sd
         self.log_chance, self.rate = log_cdf_and_slope(self.z)
 
     def derivatives(self) -> tuple[Array, Array]:

@@ -20,9 +20,14 @@ from jointsurv.dating.results import InfectionDates
 from jointsurv.dating.rules import KNOWN, Selection
 from jointsurv.dating.slopes import mixed_line
 from jointsurv.errors import DataError, OptionError, check_option
+from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
+
+LATENT_DEFAULTS = {"prior": None, "dropout": "hazard", "enrolment": "first_count"}
+TAFFE_MAY_DEFAULTS = {"models": None, "back_time": "lognormal", "variance": "robust"}
+TAFFE_MAY_DEFAULTS |= {"impute": "mean", "interval": "average"}
 
 
 def _limits(cells: delay_law.Cells, level: float) -> list[Array]:
@@ -36,6 +41,7 @@ class LatentDates(InfectionDates):
     solution: LatentSolution
     cells: delay_law.Cells
     title = "Dates of infection from the latent-date model"
+    defaults = LATENT_DEFAULTS
 
     def _times(self) -> list[Array]:
         return self._from_delays(self.cells.mean(), *_limits(self.cells, self.options["level"]))
@@ -62,7 +68,7 @@ class LatentDates(InfectionDates):
     @property
     def random_effects(self) -> pd.DataFrame:
         """By id, the posterior mean `set_point` and `slope` of the root count, at the estimates."""
-        effects = self.solution.objective.effects(self.solution.vector)[:2]
+        effects = self.solution.effects
         return pd.DataFrame(
             self.selection.spread(effects.T), self.cohort.ids, ["set_point", "slope"]
         )
@@ -84,7 +90,8 @@ class LatentDates(InfectionDates):
         return pd.Series(density[:, 0], pd.Index(delay[:, 0], name="delay"), name="density")
 
 
-def latent(selection: Selection, options: dict[str, Any]) -> LatentDates:
+def latent(selection: Selection, call: Call) -> LatentDates:
+    options = {**LATENT_DEFAULTS, **call.options}
     people, prior = selection.histories, options["prior"]
     check_option("dropout", options["dropout"], ("hazard", "none"))
     check_option("enrolment", options["enrolment"], ("first_count", "none"))
@@ -108,7 +115,7 @@ def latent(selection: Selection, options: dict[str, Any]) -> LatentDates:
     names, estimates, covariance = solution.natural()
     cells = solution.posterior(np.random.default_rng(options["seed"]))
     coef = pd.Series(estimates, names, name="estimate")
-    return LatentDates(coef, covariance, selection, options, solution, cells)
+    return LatentDates(coef, covariance, selection, call, solution, cells)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,6 +128,7 @@ class TaffeMayDates(InfectionDates):
     model: BackCalculation
     imputation: imputation.Imputation
     title = "Dates of infection from Taffé and May's joint model"
+    defaults = TAFFE_MAY_DEFAULTS
 
     def _everyone(self, delays: Array) -> Array:
         """Rows of prevalent cases' delays, with those of the known dates filled in."""
@@ -190,13 +198,14 @@ class TaffeMayDates(InfectionDates):
         return pd.DataFrame(table, self.cohort.ids, ["estimate", "se", "lower", "upper"])
 
 
-def taffe_may(selection: Selection, options: dict[str, Any]) -> TaffeMayDates:
+def taffe_may(selection: Selection, call: Call) -> TaffeMayDates:
+    options = {**TAFFE_MAY_DEFAULTS, **call.options}
     check_option("models", options["models"], (None, "1&2&3", "1&2"))
     check_option("impute", options["impute"], imputation.IMPUTE)
     check_option("interval", options["interval"], imputation.INTERVALS)
     model = fit_models(selection, **{k: options[k] for k in ("models", "back_time", "variance")})
-    imputed = imputation.impute(model)
-    return TaffeMayDates(model.coef, model.covariance, selection, options, model, imputed)
+    imputed = imputation.impute(model, model.model.state, model.effects)
+    return TaffeMayDates(model.coef, model.covariance, selection, call, model, imputed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -216,9 +225,9 @@ class MidpointDates(InfectionDates):
         return [self._at(rng.random(len(self.cohort))) for _ in range(count)]
 
 
-def midpoint(selection: Selection, options: dict[str, Any]) -> MidpointDates:
+def midpoint(selection: Selection, call: Call) -> MidpointDates:
     nothing = pd.Series(dtype=float, name="estimate")
-    return MidpointDates(nothing, np.empty((0, 0)), selection, options)
+    return MidpointDates(nothing, np.empty((0, 0)), selection, call)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -243,7 +252,7 @@ class InversionDates(InfectionDates):
         return self._from_drawn_delays(delays, rng)
 
 
-def inversion(selection: Selection, options: dict[str, Any]) -> InversionDates:
+def inversion(selection: Selection, call: Call) -> InversionDates:
     people = selection.histories
     known = people.take(np.flatnonzero(people.known))
     if known.repeated.sum() < FEWEST_PEOPLE // 2:
@@ -261,4 +270,4 @@ def inversion(selection: Selection, options: dict[str, Any]) -> InversionDates:
     misfit = (people.root[people.first] - coef["set point"] - coef["slope"] * delay) ** 2 / variance
     mass = weights * np.exp((misfit.min(axis=0) - misfit) / 2) / np.sqrt(variance)
     cells = delay_law.Cells(people, mass / mass.sum(axis=0))
-    return InversionDates(coef, line.covariance, selection, options, cells)
+    return InversionDates(coef, line.covariance, selection, call, cells)

@@ -1,6 +1,5 @@
 """Maximising Taffé and May's likelihood, from the staged starting values that they describe."""
 
-import itertools
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -204,26 +203,21 @@ class _Search:
             return np.inf, point, np.eye(len(point))
         if value < self.best[0]:
             self.best = value, likelihood.frames.copy()
-        rate, bend = np.ones(len(point)), np.zeros(len(point))
+        rate, curvature = np.ones(len(point)), np.zeros(len(point))
         rate[self.floored] = np.tanh(point[self.floored])
-        bend[self.floored] = 1 - rate[self.floored] ** 2
-        hessian = np.diag(gradient * bend) - outcome.hessian * np.outer(rate, rate)
+        curvature[self.floored] = 1 - rate[self.floored] ** 2
+        hessian = np.diag(gradient * curvature) - outcome.hessian * np.outer(rate, rate)
         return value, gradient * rate, hessian
 
     def roughly(self) -> tuple[Array, Convergence]:
         """Near the optimum, on few nodes."""
-        likelihood, calls = self.likelihood, itertools.count()
+        likelihood = self.likelihood
         start = self.enter(likelihood.vector(likelihood.start))
         noise = 0.1 + 2e-4 * len(likelihood.people)
         if likelihood.start.core[SHAPE] != 0:  # A skewed law's windows end in a cliff.
             likelihood(self.leave(start), tolerance=1e-2)
-
-        def forgiving(point: Array) -> tuple[float, Array, Array]:
-            # The nodes move between calls. A rise within their error must not stall the search.
-            value, gradient, hessian = self(point)
-            return value - noise * next(calls), gradient, hessian
-
-        return minimize(forgiving, start, tolerance=noise, max_iterations=40)
+        # The nodes move between calls. A rise within their error must not stall the search.
+        return minimize(self, start, tolerance=noise, max_iterations=40, noise=noise)
 
     def exactly(self, start: Array) -> tuple[Array, Convergence, float]:
         """A few steps on the nodes chosen at `start`, which held still give exact derivatives.

@@ -1,8 +1,8 @@
 """What every method of dating returns."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,11 +14,13 @@ from jointsurv.dating import checks
 from jointsurv.dating.back_calculation import BackCalculation
 from jointsurv.dating.rules import KNOWN, Selection, as_given
 from jointsurv.dating.slopes import Slopes, compare_slopes, lmeed
-from jointsurv.errors import check_count, check_seed
+from jointsurv.errors import DataError, check_count, check_seed, checks_keywords
+from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 
+PLOTTED = 30
 CAUTION = "A date is an estimate for research. It is no evidence of who infected whom."
 
 
@@ -27,16 +29,12 @@ class InfectionDates(Estimates):
     """A date of infection for each person; `coef` holds the parameters of the model behind it.
 
     A known date is the middle of its window, and its interval is that window.
-
-    Attributes
-    ----------
-    options : dict
-        The method and its options, as given to `infection_dates`.
     """
 
     selection: Selection
-    options: dict[str, Any]
+    call: Call
     title: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = {}
 
     @abstractmethod
     def _times(self) -> list[Array]:
@@ -56,6 +54,11 @@ class InfectionDates(Estimates):
     @property
     def cohort(self) -> Cohort:
         return self.selection.cohort
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The method and its options, as given to `infection_dates`."""
+        return {**self.defaults, **self.call.options}
 
     @cached_property
     def times(self) -> pd.DataFrame:
@@ -131,9 +134,7 @@ class InfectionDates(Estimates):
 
     def refit(self, cohort: Cohort, **changes: Any) -> "InfectionDates":
         """The same method on another cohort; options may be changed."""
-        from jointsurv.dating.dates import infection_dates
-
-        return infection_dates(cohort, **vars(self.selection.rules) | self.options | changes)
+        return self.call.on(cohort, **changes)
 
     def lmeed(self) -> BackCalculation:
         """The mixed model on the time since these dates, joined to model 3 if anyone is treated.
@@ -141,11 +142,12 @@ class InfectionDates(Estimates):
         Its `random_effects` hold each person's set point and slope, and covariates act on both.
         Its standard errors take the dates as known.
         """
-        return lmeed(self)
+        fit = lmeed(self.selection, self.delays["estimate"].to_numpy())
+        return replace(fit, call=Call(_lmeed, {"dates": self.call}))
 
     def slopes(self) -> Slopes:
         """The six estimators of the CD4 slope in Taffé and May's Table I."""
-        return compare_slopes(self)
+        return compare_slopes(self.selection, self.delays["estimate"].to_numpy())
 
     def masking_check(self, *, share: float = 0.6, seed: int = 0) -> pd.DataFrame:
         """Hide a `share` of the known dates, refit, and see how well they are recovered.
@@ -154,11 +156,12 @@ class InfectionDates(Estimates):
         counts inside it are erased. By id, for those left with counts at two times: the `error`
         of the date, the `width` of its interval and of the `window` in years, and `covered`.
         """
-        return checks.masking(self, share, np.random.default_rng(check_seed(seed)))
+        return checks.masking(self.selection, self.call, share, check_seed(seed))
 
     def split_half(self, *, seed: int = 0) -> pd.DataFrame:
         """Prevalent cases' delays from the `whole` cohort, and from their own random `half`."""
-        return checks.split_half(self, np.random.default_rng(check_seed(seed)))
+        half = checks.split_half(self.selection, self.call, check_seed(seed))
+        return pd.DataFrame({"whole": self.delays["estimate"], "half": half})[self.basis != KNOWN]
 
     def summary(self) -> Summary:
         """The counts, the estimated delays and the model's parameters."""
@@ -181,8 +184,32 @@ class InfectionDates(Estimates):
     def _notes(self) -> tuple[str, ...]:
         return ()
 
-    def plot(self, **options: Any) -> Any:
-        """Draw some prevalent cases' windows, dates and intervals; `ids=` chooses them."""
-        from jointsurv.report.dating import dates_in_windows
+    @checks_keywords
+    def plot(  # type: ignore[override]
+        self, *, ids: Any = None, truth: pd.Series | None = None, ax: Any = None
+    ) -> Any:
+        """Draw some people's windows, dates and intervals, and their `truth` if it is given by id.
 
-        return dates_in_windows(self, **options)
+        By default they are thirty prevalent cases, spread over the range of the estimates.
+        """
+        from jointsurv.dating.plots import dates_in_windows
+
+        cohort, table = (
+            self.cohort,
+            self.dates.assign(opens=self._window[0], closes=self._window[1]),
+        )
+        table = table[self.basis != KNOWN] if ids is None else table.loc[cohort.select(ids).ids]
+        table = table.dropna().sort_values("estimate", kind="stable")
+        if len(table) == 0:
+            raise DataError("There is no estimated date to draw.")
+        if ids is None:
+            shown = (np.arange(0.5, PLOTTED) / PLOTTED * len(table)).astype(int)
+            table = table.iloc[np.unique(shown)]
+        if truth is not None:
+            table["truth"] = cohort.with_columns(subjects={"truth": truth}).subjects["truth"]
+        unit = cohort.unit if cohort.origin is None else None
+        return dates_in_windows(table, self.options["level"], unit, ax)
+
+
+def _lmeed(cohort: Cohort, *, dates: Call, **changes: Any) -> BackCalculation:
+    return dates.on(cohort, **changes).lmeed()

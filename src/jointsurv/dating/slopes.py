@@ -1,7 +1,6 @@
 """Six estimators of the CD4 slope, and the check of fit that rests on their agreement."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,15 +8,12 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating.back_calculation import BackCalculation, fit_models
 from jointsurv.dating.histories import Histories
-from jointsurv.dating.rules import Rules, select
+from jointsurv.dating.rules import Selection, select
 from jointsurv.inference.estimates import Summarised
 from jointsurv.longitudinal.mixed import mixed_model
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
-
-if TYPE_CHECKING:
-    from jointsurv.dating.results import InfectionDates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,27 +58,26 @@ def mixed_line(people: Histories, delays: Array) -> MixedFit:
     return mixed_model(cohort.with_weights(people.weights / people.weights.mean()), "y ~ time")
 
 
-def _delays(dates: "InfectionDates") -> Array:
-    return np.asarray(dates.delays["estimate"])[dates.selection.histories.position]
-
-
-def lmeed(dates: "InfectionDates") -> BackCalculation:
+def lmeed(selection: Selection, delays: Array) -> BackCalculation:
     """The mixed model on the time since the estimated dates, with model 3 if there is one."""
-    people = dates.selection.histories
+    people = selection.histories
     models = "2&3" if (people.treated & people.repeated).any() else "2"
-    return fit_models(dates.selection, models=models, delays=_delays(dates))
+    return fit_models(selection, models=models, delays=delays[people.position])
 
 
-def compare_slopes(dates: "InfectionDates") -> Slopes:
+def compare_slopes(selection: Selection, delays: Array) -> Slopes:
     """Fit the estimators, without covariates; those with model 3 only if someone is treated."""
-    selection = select(dates.cohort, Rules(**{**vars(dates.selection.rules), "covariates": ""}))
-    fitted, delays = np.flatnonzero(selection.histories.repeated), _delays(dates)
+    selection = select(selection.cohort, replace(selection.rules, covariates=""))
+    fitted, delays = (
+        np.flatnonzero(selection.histories.repeated),
+        delays[selection.histories.position],
+    )
     people = selection.histories.take(fitted)
     variance = "robust" if (people.weights != 1).any() else "model"
 
     def published(models: str, delays: Array | None = None) -> tuple[float, float, Array]:
         fit = fit_models(selection, models=models, variance=variance, delays=delays)
-        return fit.coef["beta1"], fit.se["beta1"], fit.solution.outcome.effects[:, 1]
+        return fit.coef["beta1"], fit.se["beta1"], fit.effects[:, 1]
 
     def mixed(delays: Array) -> tuple[float, float, Array]:
         fit = mixed_line(people, delays)
@@ -107,6 +102,6 @@ def compare_slopes(dates: "InfectionDates") -> Slopes:
     agreement = {name: np.corrcoef(a[2], b[2])[0, 1] for name, (a, b) in pairs.items()}
     return Slopes(
         pd.DataFrame([row[:2] for row in rows.values()], list(rows), ["slope", "se"]),
-        pd.DataFrame(individual, dates.cohort.ids),
+        pd.DataFrame(individual, selection.cohort.ids),
         pd.Series(agreement, name="correlation"),
     )

@@ -1,52 +1,10 @@
-"""Figures of dates of infection."""
+"""The diagrams that introduce the dating of an infection."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jointsurv.dating.results import InfectionDates
-from jointsurv.dating.rules import KNOWN, as_given
-from jointsurv.errors import DataError
-from jointsurv.report.style import BLUE, GREEN, GREY, ORANGE, RED, literal, panels, styled
-
-SHOWN = 30
-
-
-@styled
-def dates_in_windows(
-    fit: InfectionDates,
-    *,
-    ids: Sequence[Any] | None = None,
-    truth: pd.Series | None = None,
-    ax: Any = None,
-) -> Any:
-    """A row for each person, with their window, interval and date, and the `truth` if given.
-
-    By default thirty prevalent cases are shown, spread over the range of the estimates.
-    """
-    selection, dates = fit.selection, fit.dates
-    ends = {"opens": selection.earliest, "closes": selection.latest}
-    dates = dates.assign(**{name: as_given(fit.cohort, end) for name, end in ends.items()})
-    chosen = dates[fit.basis != KNOWN] if ids is None else dates.loc[fit.cohort.select(ids).ids]
-    chosen = chosen.dropna().sort_values("estimate", kind="stable")
-    if len(chosen) == 0:
-        raise DataError("There is no estimated date to draw.")
-    if ids is None:
-        chosen = chosen.iloc[np.unique((np.arange(0.5, SHOWN) / SHOWN * len(chosen)).astype(int))]
-    ax, row = ax or panels(height=1.2 + 0.12 * len(chosen)), np.arange(len(chosen))
-    ax.hlines(row, chosen["opens"], chosen["closes"], color="0.85", linewidth=5, label="window")
-    interval = f"{100 * fit.options['level']:g}% interval"
-    ax.hlines(row, chosen["lower"], chosen["upper"], color=BLUE, label=interval)
-    ax.plot(chosen["estimate"], row, "o", color=BLUE, markersize=4, label="estimate")
-    if truth is not None:
-        ax.plot(truth[chosen.index], row, "x", color=RED, markersize=5, label="truth")
-    ax.set_yticks(row, map(literal, chosen.index), fontsize="x-small")
-    unit = "" if fit.cohort.origin is not None else f", in {fit.cohort.unit}"
-    ax.set(xlabel=f"date of infection{unit}", ylabel=literal(fit.cohort.roles.id))
-    ax.legend(ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return ax
+from jointsurv.report.style import BLUE, GREEN, GREY, ORANGE, RED, panels, styled
 
 
 @styled
