@@ -1,11 +1,20 @@
 """A marker carried forward from its last measurement."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Expression, measurements, parse_expression
+from jointsurv.cohort.design import Design, build_design
+from jointsurv.cohort.formulas import (
+    Expression,
+    Formula,
+    measurements,
+    parse_expression,
+    visit_rows,
+)
 from jointsurv.errors import DataError, listing
 from jointsurv.longitudinal.paths import Path
 from jointsurv.numerics import Array
@@ -13,16 +22,40 @@ from jointsurv.numerics import Array
 
 @dataclass(frozen=True)
 class LastValue:
-    """The marker that `last_value` returns."""
+    """The marker that `last_value` returns, or with a `coding` one column of it."""
 
     expression: Expression
+    coding: Design | None = None
 
     @property
     def name(self) -> str:
-        return self.expression.text
+        return self.coding.names[0] if self.coding else self.expression.text
+
+    def coded(self, cohort: Cohort, contrasted: bool = True) -> list["LastValue"]:
+        """A marker for each column, with a category's levels learnt from `cohort`."""
+        if self.expression.is_column and _holds_numbers(visit_rows(cohort).column(self.name)):
+            return [self]
+        formula = Formula(None, ((self.expression,),), intercept=False)
+        rows = visit_rows(cohort, self._visits(cohort))
+        design = build_design(formula, rows, baseline=contrasted)[0]
+        return [LastValue(self.expression, Design((column,))) for column in design.columns]
+
+    def _visits(self, cohort: Cohort) -> Array:
+        if cohort.roles.time is None:
+            raise DataError(f"{self.name!r} is a marker, and the cohort has no visits.")
+        rows = visit_rows(cohort)
+        missing = [pd.isna(rows.column(name)) for name in self.expression.variables]
+        if np.any(missing, axis=0).all():
+            raise DataError(f"{self.name!r} is missing at every visit.")
+        return np.flatnonzero(~np.any(missing, axis=0))
 
     def measured(self, cohort: Cohort) -> tuple[Array, Array]:
-        return measurements(self.expression, cohort)
+        """The visits at which it was measured and its values, which for a category are a code."""
+        coding = self.coding or self.coded(cohort, contrasted=False)[-1].coding
+        if coding is None:
+            return measurements(self.expression, cohort)
+        visits = self._visits(cohort)
+        return visits, coding.matrix(visit_rows(cohort, visits))[:, 0]
 
     def path(self, cohort: Cohort, predict_from: str = "history") -> Path:
         visits, values = self.measured(cohort)
@@ -40,6 +73,13 @@ class LastValue:
         return self
 
 
+def _holds_numbers(values: Any) -> bool:
+    if values.dtype.kind == "f" or isinstance(values, pd.Categorical):
+        return values.dtype.kind == "f"
+    distinct = pd.Series(pd.unique(values)).dropna()
+    return bool(pd.to_numeric(distinct, errors="coerce").notna().all())
+
+
 def _flat(times: Array) -> Array:
     return np.ones((len(times), 1))
 
@@ -51,7 +91,8 @@ def last_value(expression: str) -> LastValue:
     ----------
     expression : str
         A visit column or a function of visit columns, such as "log(bili)". Visits at which it
-        is missing are passed over.
+        is missing are passed over. Text, or "C(stage)", is a category, with a column for each level
+        but the first.
 
     Examples
     --------

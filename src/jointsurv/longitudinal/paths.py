@@ -1,16 +1,16 @@
 """A marker's path: what a hazard model needs to know of it at any time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Column, Design
 from jointsurv.cohort.formulas import Expression, Rows, subject_rows
-from jointsurv.errors import DataError, FormulaError
+from jointsurv.errors import DataError, FormulaError, OptionError
 from jointsurv.numerics import Array
 
 PREDICT_FROM = ("history", "all_visits")
@@ -86,6 +86,45 @@ class Marker(Protocol):
 
     def refit(self, cohort: Cohort) -> "Marker":
         """The same marker, estimated on another cohort."""
+
+
+Markers: TypeAlias = Marker | Sequence[Marker] | None
+
+
+def as_markers(marker: Markers) -> tuple[Marker, ...]:
+    """The `marker` argument as a tuple."""
+    given = () if marker is None else marker if isinstance(marker, list | tuple) else (marker,)
+    markers = tuple(each for each in given if isinstance(each, Marker))
+    if len(markers) < len(given):
+        raise OptionError(
+            "marker= takes a fit of mixed_model, last_value('column'), or a list of these."
+        )
+    return markers
+
+
+def markers_on(cohort: Cohort, marker: Markers) -> tuple[tuple[Marker, ...], tuple[str, ...]]:
+    """The `marker` argument with every model fitted to `cohort`, and a summary's notes on that.
+
+    A model of another cohort gives only its formulas and options: equal ids need not be the same
+    people, and the errors of a hazard fit must allow for the data behind its markers.
+    """
+    markers, notes = [], []
+    for given in as_markers(marker):
+        fitted_to = getattr(given, "cohort", cohort)
+        markers.append(given if fitted_to is cohort else given.refit(cohort))
+        if fitted_to is not cohort and not _same_measurements(given, fitted_to, cohort):
+            notes.append(
+                f"The model of {given.name} was fitted to another cohort, and has been refitted "
+                "to this one."
+            )
+    return tuple(markers), tuple(notes)
+
+
+def _same_measurements(marker: Marker, first: Cohort | None, second: Cohort) -> bool:
+    if first is None or not first.ids.equals(second.ids):
+        return False
+    data = ((c.weights, c.visit_time, *marker.measured(c)) for c in (first, second))
+    return all(map(np.array_equal, *data))
 
 
 @dataclass(frozen=True, eq=False)
