@@ -5,13 +5,12 @@ dependencies:
   - python>=3.11,<3.14
   - formulaic>=1.2
   - joblib>=1.4
-  - lifelines>=0.30.3
   - matplotlib-base>=3.9
   - numba>=0.61
   - numpy>=2.0
   - pandas>=2.2
-  - pyarrow>=16
-  - pyreadstat>=1.2.7
+  - pyarrow>=17
+  - pyreadstat>=1.3.4
   - scikit-learn>=1.5
   - scipy>=1.14
   - seaborn>=0.13
@@ -19,17 +18,21 @@ dependencies:
   - tqdm>=4.66
   # The book
   - jupyter-book>=1.0.4,<2
+  - lifelines>=0.30.3
   - statsmodels>=0.14.5
   # The tests
   - dask-core
   - distributed
   - hypothesis
   - openpyxl
+  - polars
   - pytest
+  - pytest-xdist
   - pip
   - pip:
       - dtaidistance>=2.5
       - python-calamine>=0.12
+      - rdata>=1.0
       - sphinx-exercise>=1.2
       - sphinx-mathjax-offline
       - sphinx-proof>=0.4

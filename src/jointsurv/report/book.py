@@ -1,6 +1,16 @@
-"""What the book's chapters use to show numbers, tables and figures."""
+"""What the book's chapters use to show numbers, tables and figures.
 
+A downloaded chapter runs with the package alone, so nothing here needs the book's tools.
+"""
+
+import json
 import os
+import sys
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import matplotlib as mpl
@@ -20,8 +30,10 @@ __all__ = [
     "RED",
     "by_profile",
     "number",
+    "optional",
     "panels",
     "quote",
+    "reference",
     "table",
     "use_style",
     "with_error",
@@ -32,10 +44,27 @@ Value = TypeVar("Value")
 
 def use_style() -> None:
     """Draw every later figure in the book's style."""
-    from matplotlib_inline.backend_inline import set_matplotlib_formats
+    if "ipykernel" in sys.modules:
+        from matplotlib_inline.backend_inline import set_matplotlib_formats
 
-    set_matplotlib_formats("retina")
+        set_matplotlib_formats("retina")
     mpl.rcParams.update(STYLE)
+
+
+def optional(name: str) -> ModuleType | None:
+    """A library that the package does not install; or None, with a line on how to get it."""
+    if find_spec(name) is None:
+        print(f"Skipped, for want of {name}. To run this, install it: pip install {name}")
+        return None
+    return import_module(name)
+
+
+def reference(case: str) -> Any:
+    """Another package's stored answer, from the clone's tests/reference or the wheel's copy."""
+    package = Path(__file__).parents[1]
+    shipped = package / "reference"
+    folder = shipped if shipped.is_dir() else package.parents[1] / "tests" / "reference"
+    return json.loads((folder / f"{case}.json").read_text(encoding="utf-8"))
 
 
 def by_profile(*, quick: Value, full: Value) -> Value:
@@ -47,21 +76,36 @@ def by_profile(*, quick: Value, full: Value) -> Value:
 
 def quote(digits: int = 2, /, **values: Any) -> None:
     """Offer numbers to the prose, where the role {glue:text}`name` prints each."""
+    # A downloaded chapter has the numbers in its prose already.
+    if find_spec("myst_nb") is None:
+        return
     from myst_nb import glue
 
     for name, value in values.items():
         glue(name, value if isinstance(value, str) else number(value, digits), display=False)
 
 
-def table(frame: pd.DataFrame, name: str = "", caption: str = "", **options: Any) -> Any:
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A table that a notebook shows as the Markdown in `data`, and a terminal as `text`."""
+
+    data: str
+    text: str
+
+    def _repr_markdown_(self) -> str:
+        return self.data
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def table(frame: pd.DataFrame, name: str = "", caption: str = "", **options: Any) -> Table:
     """Show a table; with a `name` and `caption` it is numbered, and {numref} can cite it.
 
     The other options are those of `markdown_table`.
     """
-    from IPython.display import Markdown
-
     text = markdown_table(frame, **options)
     # Only the book's build can read the directive. A notebook gets plain Markdown.
     if name and os.environ.get("JOINTSURV_BUILDING"):
-        return Markdown(f":::{{table}} {caption}\n:name: {name}\n\n{text}\n:::")
-    return Markdown(f"{caption}\n\n{text}".lstrip())
+        return Table(f":::{{table}} {caption}\n:name: {name}\n\n{text}\n:::", text)
+    return Table(f"{caption}\n\n{text}".lstrip(), text)
