@@ -1,11 +1,15 @@
 """The package's errors, and the wording they share."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, KeysView, ValuesView
 from difflib import get_close_matches
 from functools import wraps
 from inspect import signature
 from numbers import Integral
+from types import GeneratorType
 from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
@@ -77,9 +81,22 @@ def choices(given: Any, valid: Iterable[Any]) -> str:
     return f"{hint}Choose from {listing(valid, most=40)}."
 
 
+def plain(value: Any) -> Any:
+    """NumPy scalars as Python's own; generators, and arrays of names, as lists."""
+    if isinstance(value, np.str_ | np.bool_ | np.integer | np.floating):
+        return value.item()
+    is_array = isinstance(value, np.ndarray | pd.Index) and value.ndim == 1
+    if is_array and value.dtype.kind in "OUT" and pd.api.types.infer_dtype(value) == "string":
+        return [str(each) for each in value]
+    if isinstance(value, GeneratorType | map | filter | KeysView | ValuesView):
+        return [plain(each) for each in value]
+    return value
+
+
 def check_option(name: str, value: Any, valid: Collection[Any]) -> None:
     """Raise `OptionError` unless `value` is one of `valid`."""
-    if not any(type(value) is type(option) and value == option for option in valid):
+    value = plain(value)
+    if not any(type(value) is type(plain(option)) and value == option for option in valid):
         raise OptionError(f"{name}={value!r} is not an option. {choices(value, valid)}")
 
 
@@ -92,13 +109,21 @@ def check_count(name: str, value: Any, least: int, most: int | None = None) -> N
 
 
 def check_seed(seed: Any) -> int:
-    """The seed, if every generator that the package uses would take it."""
+    """The seed, if every generator that the package uses would take it.
+
+    A NumPy generator gives one draw, so that a fit's record holds a number that repeats it.
+    """
+    if isinstance(seed, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(seed.bytes(4), "little")
     check_count("seed", seed, 0, 2**32 - 1)
     return int(seed)
 
 
 def checks_keywords(function: Callable[Options, Result]) -> Callable[Options, Result]:
-    """Make a public function answer a misspelt keyword with the valid ones, and check `seed`."""
+    """Make a public function answer a misspelt keyword with the valid ones, and check `seed`.
+
+    The function receives its arguments as `plain` returns them.
+    """
     valid = [name for name in signature(function).parameters if name != "self"]
 
     @wraps(function)
@@ -106,7 +131,9 @@ def checks_keywords(function: Callable[Options, Result]) -> Callable[Options, Re
         for name in keywords:
             if name not in valid:
                 raise UnknownOptionError(f"There is no option {name}=. {choices(name, valid)}")
-        check_seed(keywords.get("seed", 0))
-        return function(*args, **keywords)
+        options = {name: plain(value) for name, value in keywords.items()}
+        if "seed" in options:
+            options["seed"] = check_seed(options["seed"])
+        return function(*map(plain, args), **options)  # type: ignore[arg-type]
 
     return checked

@@ -78,8 +78,8 @@ def test_misspelt_arguments_list_the_valid_ones(visits, subjects):
 
 
 def test_weights_must_be_positive(visits, subjects):
-    with pytest.raises(js.DataError, match="must be positive, and are not for 1"):
-        js.Cohort(visits, subjects.assign(w=[1, 0, 2]), weight="w")
+    with pytest.raises(js.DataError, match="must be positive or zero, and are not for 1"):
+        js.Cohort(visits, subjects.assign(w=[1, -1, 2]), weight="w")
 
 
 def test_dropped_visits_are_counted(visits, subjects):

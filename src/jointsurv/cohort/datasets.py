@@ -7,7 +7,7 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.times import DAYS_PER_YEAR
 
-__all__ = ["gbsg", "lung", "macs", "pbc", "veteran"]
+__all__ = ["aids", "gbsg", "lung", "macs", "paquid", "pbc", "veteran"]
 
 
 def _read(name: str) -> pd.DataFrame:
@@ -42,6 +42,73 @@ def pbc(*, competing: bool = False) -> Cohort:
         event="status" if competing else "death",
         causes={"death": 2, "transplant": 1} if competing else None,
         unit="years",
+    )
+
+
+def aids() -> Cohort:
+    """The ddI/ddC trial in advanced HIV infection: 467 patients, 1,405 visits, 188 deaths.
+
+    Visits are at `obstime` (0, 2, 6, 12 and 18 months) and follow-up ends at `Time` (months), with
+    `death` 1 for those who died. The id is `patient`. `CD4` is already the square root of the
+    count. Subjects have `drug` ("ddC" or "ddI"), `gender`, `prevOI` ("AIDS" if diagnosed before
+    entry, else "noAIDS") and `AZT` ("failure" or "intolerance" of zidovudine). These are text, so
+    each one's reference level is the first in the alphabet.
+
+    The names are those of R's JM. Its `start`, `stop` and `event`, which restate the visit times
+    and the outcome as intervals, are left out.
+    """
+    visits = _read("aids").drop(columns=["start", "stop", "event"])
+    return Cohort(visits, id="patient", time="obstime", exit="Time", event="death", unit="months")
+
+
+def paquid(*, interval: bool = False) -> Cohort:
+    """A sample of the Paquid study of ageing: 499 people, of whom 128 developed dementia.
+
+    Time is age in years, with delayed entry: people enter at `age_init`, are seen at `age` and
+    leave at `agedem`, with `dem` 1 for dementia. The id is `ID`. Subjects have `CEP` (1 with a
+    primary school certificate) and `male`. Visits record the cognitive scores `MMSE` (0 to 30,
+    with a ceiling), `BVRT` (0 to 15) and `IST` (0 to 40), dependency `HIER` (0 to 3) and
+    depressive symptoms `CESD`, all with gaps. The names are those of R's lcmm.
+
+    Parameters
+    ----------
+    interval : bool
+        Give each dementia as the interval in which it began. `agedem` is then the age at the visit
+        of diagnosis, and `age_free` the age when last found free of dementia.
+
+    Notes
+    -----
+    lcmm describes `agedem` as the age at diagnosis, or at last contact for those without dementia.
+    In fact no case has a visit at that age: it lies exactly midway between the last visit before
+    it (entry, for three cases) and a later visit, and so is an imputed onset. `interval` takes
+    those two for the interval's ends. The later one is the next visit, except for id 59, where it
+    is the next but one.
+
+    Of the file's 500 people, id 184 is left out, whose exit is at entry. Visits after exit are
+    dropped, and the cohort counts them: every case has some, and so do ids 214 and 318. With
+    `interval` the visit of diagnosis is at the exit, and stays. Nobody has a visit at entry.
+    Deaths are not recorded, so those who died are censored at their last contact.
+    """
+    visits = _read("paquid").query("agedem > age_init")
+    if interval:
+        age, case = visits["age"], visits["dem"] == 1
+        before = age.where(age <= visits["agedem"]).groupby(visits["ID"]).transform("max")
+        before = before.fillna(visits["age_init"])
+        ends_it = (age - (2 * visits["agedem"] - before)).abs() < 1e-3
+        after = age.where(ends_it).groupby(visits["ID"]).transform("min")
+        visits = visits.assign(
+            age_free=before.where(case), agedem=after.where(case, visits["agedem"])
+        )
+    return Cohort(
+        visits,
+        id="ID",
+        time="age",
+        entry="age_init",
+        exit="agedem",
+        event="dem",
+        event_after="age_free" if interval else None,
+        unit="years",
+        after_exit="drop",
     )
 
 

@@ -5,9 +5,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from jointsurv.errors import DataError, OptionError, listing
 from jointsurv.numerics import Array
+
+
+def cause_codes(causes: Any) -> dict[str, Any]:
+    """Each cause's code, or its list of codes, checked to share none with another cause."""
+    if isinstance(causes, Mapping) and causes:
+        given = {name: list(own) if is_list_like(own) else own for name, own in causes.items()}
+        codes = [code for own in given.values() for code in _listed(own)]
+        if all(map(_listed, given.values())) and len(set(codes)) == len(codes):
+            return given
+    raise OptionError(
+        "causes must give each name its own code or codes, as in {'death': 2} or "
+        "{'failure': [1, 2]}."
+    )
+
+
+def _listed(codes: Any) -> list[Any]:
+    return codes if isinstance(codes, list) else [codes]
 
 
 def event_status(column: pd.Series, causes: Mapping[str, Any] | None) -> Array:
@@ -27,9 +45,7 @@ def event_status(column: pd.Series, causes: Mapping[str, Any] | None) -> Array:
                 f"causes={example}; every other code is then censored."
             )
         return np.array(codes, dtype=np.int64)[place]
-    if not isinstance(causes, Mapping) or not causes or len(set(causes.values())) < len(causes):
-        raise OptionError("causes must give each name its own code, as in {'death': 2}.")
-    status = {code: number for number, code in enumerate(causes.values(), start=1)}
+    status = {code: k for k, own in enumerate(causes.values(), start=1) for code in _listed(own)}
     absent = [code for code in status if code not in codes]
     unlisted = [code for code in codes if code not in status]
     if absent and len(unlisted) > 1:

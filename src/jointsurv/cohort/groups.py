@@ -65,10 +65,7 @@ def _label_columns(cohort: Cohort, grouping: Grouping, option: str) -> list[pd.S
                 f"{option}= takes a column name, a list of them, a Series by id or a clustering."
             )
         grouping = grouping.labels
-    if grouping.index.has_duplicates:
-        repeated = listing(grouping.index[grouping.index.duplicated()])
-        raise DataError(f"{option}= has more than one value for ids {repeated}.")
-    return [grouping.reindex(cohort.ids)]
+    return [cohort.by_subject(grouping, f"{option}=")]
 
 
 def group_name(grouping: Grouping) -> str:

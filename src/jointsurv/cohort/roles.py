@@ -20,6 +20,12 @@ class Roles:
     event: str | None
     entry: str | None
     weight: str | None
+    event_after: str | None = None
+
+    @property
+    def subject_times(self) -> tuple[str | None, str | None, str | None]:
+        """The subject columns that hold times."""
+        return self.event_after, self.entry, self.exit
 
 
 def identify(
@@ -28,6 +34,7 @@ def identify(
     """Both tables with the ids in a column, and that column's name."""
     if visits is None and subjects is None:
         raise DataError("A cohort needs a visit table, a subject table or both.")
+    visits, subjects = tables.as_pandas(visits), tables.as_pandas(subjects)
     lone_table = visits is None and isinstance(subjects, pd.DataFrame)
     if id is None and lone_table and subjects is not None and "id" not in subjects.columns:
         id = str(subjects.index.name or "id")
@@ -42,16 +49,29 @@ def identify(
     return visits, subjects, id
 
 
-def check_roles(
-    roles: Roles, visits: pd.DataFrame | None, time: str | None, causes: Mapping[str, Any] | None
-) -> None:
-    """Raise `DataError` unless the roles that were found make sense together."""
-    if visits is not None and (roles.time is None or roles.time == roles.exit):
+def find_roles(
+    visits: pd.DataFrame | None,
+    subjects: pd.DataFrame | None,
+    id: str,
+    named: Mapping[str, str | None],
+    causes: Mapping[str, Any] | None,
+) -> Roles:
+    """The column for each role: the one named, or else a free one that is called after the role."""
+    if visits is None and named["time"] is not None:
+        raise DataError("time= names the visit times; the end of follow-up is named with exit=.")
+    found: dict[str, str | None] = {}
+    for role, name in named.items():
+        # A column called "weight" is as likely to be a body's.
+        unclaimed = name is None and (role == "weight" or role in (id, *named.values()))
+        searched = (visits,) if role == "time" else (visits, subjects)
+        found[role] = None if unclaimed else tables.find_column(name, role, *searched)
+    roles = Roles(id, **found)
+    if visits is not None and roles.time in (None, *roles.subject_times):
         raise DataError(
             "A visit table needs its own column of visit times, named with time=. A table with "
             "one row for each subject is passed as subjects=."
         )
-    if visits is None and time is not None:
-        raise DataError("time= names the visit times; the end of follow-up is named with exit=.")
-    if (roles.exit is None) != (roles.event is None) or (causes and roles.event is None):
+    needs_event = causes or roles.event_after
+    if (roles.exit is None) != (roles.event is None) or (needs_event and roles.event is None):
         raise DataError("Follow-up needs both an exit= column and an event= column.")
+    return roles

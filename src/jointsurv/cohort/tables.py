@@ -1,10 +1,18 @@
 """Joining a visit table to a subject table by id, and the checks that this needs."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from jointsurv.errors import DataError, choices, listing
 from jointsurv.numerics import Array
+
+
+def as_pandas(table: Any) -> Any:
+    """A polars frame or an Arrow table as a pandas frame, and anything else as it is."""
+    is_foreign = not isinstance(table, pd.DataFrame) and hasattr(table, "to_pandas")
+    return table.to_pandas() if is_foreign else table
 
 
 def find_column(name: str | None, role: str, *tables: pd.DataFrame | None) -> str | None:
@@ -144,6 +152,20 @@ def as_numbers(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
             )
         column = numbers
     return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def as_weights(column: pd.Series) -> Array:
+    """A column by id as sampling weights: none negative, and not all zero."""
+    weights = as_numbers(column, column.index)
+    require_finite(weights, str(column.name), column.index)
+    if (weights < 0).any():
+        ids = listing(column.index[weights < 0])
+        raise DataError(
+            f"Weights ({column.name!r}) must be positive or zero, and are not for {ids}."
+        )
+    if not weights.any():
+        raise DataError(f"Every weight ({column.name!r}) is zero.")
+    return weights
 
 
 def require_finite(values: Array, name: str, ids: pd.Index | pd.Series) -> None:

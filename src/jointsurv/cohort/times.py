@@ -1,10 +1,12 @@
 """Putting numbers and dates on one time axis."""
 
 import datetime
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.errors import DataError, OptionError, listing
@@ -12,6 +14,10 @@ from jointsurv.numerics import Array
 
 DAYS_PER_YEAR = 365.25
 YEAR = pd.Timedelta(DAYS_PER_YEAR, unit="D")
+# Microseconds reach the year 9999, which databases use for "not yet"; nanoseconds end in 2262.
+DATE = "datetime64[us]"
+YEAR_SPAN = YEAR.to_timedelta64().astype("timedelta64[us]")
+FIRST_PLACEHOLDER = np.datetime64("2900-01-01")
 YEARS_PER_UNIT = {
     "years": 1.0,
     "months": 1 / 12,
@@ -20,6 +26,25 @@ YEARS_PER_UNIT = {
 }
 # The relative gap below which two times are one time; R's survival package uses the same.
 TIE_TOLERANCE = float(np.sqrt(np.finfo(float).eps))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a cohort's times were given: as "numbers", "durations" or "dates".
+
+    `origin_rule` and `origin` are as in `TimeAxis`. `stated` says that the user chose the origin
+    of dates, or the unit of durations.
+    """
+
+    given_as: str
+    origin_rule: str | None = None
+    origin: str | None = None
+    stated: bool = False
+
+
+def holds_durations(column: pd.Series) -> bool:
+    """Whether a column holds durations, in pandas's type or as `datetime.timedelta`."""
+    return column.dtype.kind == "m" or pd.api.types.infer_dtype(column) == "timedelta"
 
 
 def holds_dates(column: pd.Series) -> bool:
@@ -41,27 +66,53 @@ def as_dates(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
             f"{listing(column.dropna(), most=3)}. Convert it with pandas.to_datetime."
         )
     is_text = column.dtype.kind != "M"
-    dates = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True, cache=is_text)
-    unread = (dates.isna() & column.notna()).to_numpy()
+    read = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True, cache=is_text)
+    dates = read.dt.tz_localize(None).to_numpy(dtype=DATE, copy=True)
+    unread = np.isnat(dates) & column.notna().to_numpy()
+    if unread.any():
+        # pandas 2 reads text and date objects only as far as 2262.
+        dates[unread] = pc.strptime(
+            column[unread].astype(str).str[:10].tolist(), "%Y-%m-%d", "us", error_is_null=True
+        ).to_numpy(zero_copy_only=False)
+        unread &= ~(dates >= FIRST_PLACEHOLDER)
     if unread.any():
         raise DataError(
             f"Column {column.name!r} has {listing(column[unread])} for ids "
             f"{listing(np.asarray(ids)[unread])}, which cannot be read as year-month-day."
         )
-    return dates.dt.tz_localize(None).to_numpy(dtype="datetime64[ns]")
+    return dates
 
 
-def on_time_axis(column: pd.Series, ids: pd.Index | pd.Series, origin: Array | None) -> Array:
-    """Numbers as they are, or dates as years since `origin`."""
-    if origin is not None:
-        return (as_dates(column, ids) - origin) / YEAR.to_timedelta64()
-    if column.dtype.kind == "m":
+def refuse_placeholders(dates: Array, name: str, ids: pd.Index | pd.Series) -> None:
+    """Raise `DataError` for a date such as 9999-12-31 where a real one is needed."""
+    far = dates >= FIRST_PLACEHOLDER
+    if far.any():
         raise DataError(
-            f"Column {column.name!r} holds durations. Divide it by a unit, such as "
-            "pandas.Timedelta(1, 'D')."
+            f"Column {name!r} has a placeholder such as 9999-12-31 "
+            f"for ids {listing(np.asarray(ids)[far])}. Put the real date in its place; for "
+            "follow-up that has not ended, that is the date of last contact."
         )
+
+
+def on_time_axis(
+    column: pd.Series, ids: pd.Index | pd.Series, origin: Array | None, unit: str | None = None
+) -> Array:
+    """Numbers as they are, durations in `unit`, or dates in `unit` (else years) since `origin`."""
+    span = np.timedelta64(round(YEAR.total_seconds() * YEARS_PER_UNIT[unit or "years"]), "s")
+    if origin is not None:
+        return (as_dates(column, ids) - origin) / span
+    if holds_durations(column):
+        if unit is None:
+            raise DataError(
+                f"Column {column.name!r} holds durations, and the cohort's other times are "
+                "numbers. Give their unit with unit=, and the durations are put in it."
+            )
+        return pd.to_timedelta(column).to_numpy("timedelta64[us]") / span
     if holds_dates(column):
-        raise DataError(f"Column {column.name!r} holds dates, but the cohort's times are numbers.")
+        raise DataError(
+            f"Column {column.name!r} holds dates, but the cohort's times are numbers. Give all its "
+            "times in one form, or rename the column if it is not one of them."
+        )
     return as_numbers(column, ids)
 
 
@@ -69,6 +120,8 @@ def origin_dates(origin: Any, subjects: pd.DataFrame) -> Array:
     """Each subject's time zero, from a column name or from one date for all."""
     if isinstance(origin, str) and origin in subjects.columns:
         column = subjects[origin]
+    elif pd.api.types.is_list_like(origin):
+        raise DataError("origin= takes one date, or the name of a column with each subject's.")
     else:
         column = pd.Series(origin, index=subjects.index, name="origin")
         if not holds_dates(column):
@@ -79,6 +132,7 @@ def origin_dates(origin: Any, subjects: pd.DataFrame) -> Array:
     if np.isnat(dates).any():
         ids = listing(subjects.index[np.isnat(dates)])
         raise DataError(f"Column {column.name!r} is missing for ids {ids}.")
+    refuse_placeholders(dates, str(column.name), subjects.index)
     return dates
 
 

@@ -8,7 +8,6 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import seaborn as sns
 
-from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import checks_keywords
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -59,9 +58,9 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any)
     return plt.subplots(rows, columns, figsize=(WIDTH, height), **options)[1]
 
 
-def visit_axis(cohort: Cohort) -> str:
-    """The label for visit times: their column's name, unless it held dates, which became years."""
-    return "years" if cohort.origin is not None else literal(cohort.roles.time)
+def visit_axis(cohort: Any) -> str:
+    """The label for a cohort's visit times."""
+    return literal(cohort.axis.label)
 
 
 def time_label(unit: str | None) -> str:
