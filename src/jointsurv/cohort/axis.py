@@ -105,7 +105,7 @@ class TimeAxis:
                 "of time zero. Build the cohort with origin=, or give numbers on the model's axis."
             )
         if self.origin_rule == "date":
-            return np.full(len(cohort), pd.Timestamp(self.origin).to_datetime64(), times.DATE)
+            return np.full(len(cohort), pd.Timestamp(self.origin).to_datetime64(), cohort.origin.dtype)
         if self.origin_rule == "first visit":
             first = pd.Series(cohort.visit_time).groupby(cohort.visit_subject).min()
             zero, needs = first.reindex(range(len(cohort))).to_numpy(), "the first visit"
@@ -118,4 +118,4 @@ class TimeAxis:
                 f"The model counts time from {needs}, which ids "
                 f"{listing(cohort.ids[np.isnan(zero)])} lack. Add it to their table."
             )
-        return cohort.dates_of(zero).to_numpy(times.DATE)
+        return cohort.dates_of(zero).to_numpy()

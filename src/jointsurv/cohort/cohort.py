@@ -181,7 +181,8 @@ class Cohort(CohortData):
         values = times.on_time_axis(column, ids, origin, self.unit)
         tables.require_finite(values, str(column.name), ids)
         if origin is not None:
-            times.refuse_placeholders(origin + values * times.YEAR_SPAN, str(column.name), ids)
+            dates = origin.astype(times.DATE) + values * times.YEAR_SPAN
+            times.refuse_placeholders(dates, str(column.name), ids)
         return values
 
     def _read_scale(self, origin: Any) -> None:

@@ -17,7 +17,8 @@ YEAR = pd.Timedelta(DAYS_PER_YEAR, unit="D")
 # Microseconds reach the year 9999, which databases use for "not yet"; nanoseconds end in 2262.
 DATE = "datetime64[us]"
 YEAR_SPAN = YEAR.to_timedelta64().astype("timedelta64[us]")
-FIRST_PLACEHOLDER = np.datetime64("2900-01-01")
+FIRST_PLACEHOLDER = np.datetime64("2262-01-01")
+FIRST_DATE = np.datetime64("1678-01-01")
 YEARS_PER_UNIT = {
     "years": 1.0,
     "months": 1 / 12,
@@ -60,6 +61,12 @@ def holds_dates(column: pd.Series) -> bool:
 
 def as_dates(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
     """A column as datetime64, with NaT where it is missing. Zoned times become UTC."""
+    dates = _dates_or_placeholders(column, ids)
+    refuse_placeholders(dates, str(column.name), ids)
+    return dates.astype("datetime64[ns]")
+
+
+def _dates_or_placeholders(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
     if not holds_dates(column) and column.notna().any():
         raise DataError(
             f"Column {column.name!r} should hold dates, as the cohort's other times do, but has "
@@ -74,7 +81,7 @@ def as_dates(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
         dates[unread] = pc.strptime(
             column[unread].astype(str).str[:10].tolist(), "%Y-%m-%d", "us", error_is_null=True
         ).to_numpy(zero_copy_only=False)
-        unread &= ~(dates >= FIRST_PLACEHOLDER)
+        unread &= ~_are_placeholders(dates)
     if unread.any():
         raise DataError(
             f"Column {column.name!r} has {listing(column[unread])} for ids "
@@ -83,9 +90,13 @@ def as_dates(column: pd.Series, ids: pd.Index | pd.Series) -> Array:
     return dates
 
 
+def _are_placeholders(dates: Array) -> Array:
+    return (dates >= FIRST_PLACEHOLDER) | (dates < FIRST_DATE)
+
+
 def refuse_placeholders(dates: Array, name: str, ids: pd.Index | pd.Series) -> None:
     """Raise `DataError` for a date such as 9999-12-31 where a real one is needed."""
-    far = dates >= FIRST_PLACEHOLDER
+    far = _are_placeholders(dates)
     if far.any():
         raise DataError(
             f"Column {name!r} has a placeholder such as 9999-12-31 "
@@ -100,7 +111,7 @@ def on_time_axis(
     """Numbers as they are, durations in `unit`, or dates in `unit` (else years) since `origin`."""
     span = np.timedelta64(round(YEAR.total_seconds() * YEARS_PER_UNIT[unit or "years"]), "s")
     if origin is not None:
-        return (as_dates(column, ids) - origin) / span
+        return (_dates_or_placeholders(column, ids) - origin.astype(DATE)) / span
     if holds_durations(column):
         if unit is None:
             raise DataError(
@@ -132,7 +143,6 @@ def origin_dates(origin: Any, subjects: pd.DataFrame) -> Array:
     if np.isnat(dates).any():
         ids = listing(subjects.index[np.isnat(dates)])
         raise DataError(f"Column {column.name!r} is missing for ids {ids}.")
-    refuse_placeholders(dates, str(column.name), subjects.index)
     return dates
 
 
