@@ -128,6 +128,12 @@ ANALYSES = {
         None,
         "weights",
     ),
+    "cumulative_incidence": Analysis(
+        lambda cohort, terms, **o: js.cumulative_incidence(cohort, by="site", **o),
+        lambda fit: fit.tidy()[["incidence", "se"]],
+        None,
+        "weights",
+    ),
     "mixed_model": Analysis(
         lambda cohort, terms, **o: js.mixed_model(cohort, f"marker ~ time + {terms}", **o),
         z,

@@ -36,6 +36,7 @@ from jointsurv.prediction.accuracy import accuracy
 from jointsurv.prediction.validation import cross_validate
 from jointsurv.report.tables import write_table
 from jointsurv.survival.cox import cox
+from jointsurv.survival.incidence import cumulative_incidence
 from jointsurv.survival.kaplan_meier import kaplan_meier
 
 __all__ = [
@@ -58,6 +59,7 @@ __all__ = [
     "cluster",
     "cox",
     "cross_validate",
+    "cumulative_incidence",
     "datasets",
     "infection_dates",
     "joint_model",

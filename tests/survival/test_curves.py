@@ -1,4 +1,3 @@
-import lifelines
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -35,6 +34,7 @@ def test_kaplan_meier_agrees_with_survfit(name):
 
 @pytest.mark.filterwarnings("ignore:It looks like your weights")
 def test_weighted_curve_with_entry_agrees_with_lifelines_and_finite_differences():
+    lifelines = pytest.importorskip("lifelines")
     cohort = awkward_cohort(*awkward_tables(n=60))
     fit, times = js.kaplan_meier(cohort), [0.6, 2, 4]
     theirs = lifelines.KaplanMeierFitter().fit(
@@ -55,6 +55,7 @@ def test_curve_is_unknown_after_the_last_censoring(pbc):
 
 @pytest.mark.parametrize("family", ["Weibull", "LogNormal", "LogLogistic"])
 def test_the_books_parametric_fits_agree_with_survreg(family):
+    lifelines = pytest.importorskip("lifelines")
     lung, expected = js.datasets.lung(), reference(f"survreg_{family.lower()}_lung")
     table = lung.subjects[["time", "age", "sex"]].assign(dead=lung.status)
     fit = getattr(lifelines, f"{family}AFTFitter")().fit(

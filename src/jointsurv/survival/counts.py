@@ -43,6 +43,40 @@ class Timeline:
         share = self.leaving(weights * failed) / np.where(heads > 0, at_risk, 1.0)
         return at_risk, np.where((heads > 0) & (self.leaving(failed) == heads), 1.0, share)
 
+    def influence_products(
+        self, weights: Array, first: tuple[Array, Array], second: tuple[Array, Array]
+    ) -> Array:
+        """Σ wᵢ² Aᵢ(t) Bᵢ(t) at each position, for two integrals against dNᵢ - Yᵢ dΛ in one group.
+
+        Each is given by its jump at each subject's exit, and its compensator's at each position.
+        The product is expanded for those still at risk, so no table of subjects by times is made.
+        """
+        (a, a_entry, a_final), (b, b_entry, b_final) = (
+            (total := np.cumsum(steps), total[self.lo - 1], jump - total[self.hi - 1])
+            for jump, steps in (first, second)
+        )
+        square = weights**2
+
+        def staying(values: Array) -> Array:
+            return np.cumsum(self.entering(square * values) - self.leaving(square * values))
+
+        finished = np.cumsum(self.leaving(square * (a_final + a_entry) * (b_final + b_entry)))
+        ongoing = a * (b * staying(np.ones(1)) - staying(b_entry)) - b * staying(a_entry)
+        return finished + ongoing + staying(a_entry * b_entry)
+
+
+def before(values: Array, first: float) -> Array:
+    """A step function just before each position, along the last axis."""
+    shifted = np.empty_like(values)
+    shifted[..., 0], shifted[..., 1:] = first, values[..., :-1]
+    return shifted
+
+
+def tied_variance(events: Array, at_risk: Array) -> Array:
+    """d(Y - d)/(Y - 1), the unbiased estimate of the variance of a count of events; one for one."""
+    tied = (events > 1) & (at_risk != 1)
+    return events * np.divide(at_risk - events, at_risk - 1, out=np.ones(tied.shape), where=tied)
+
 
 def reciprocal(values: Array) -> Array:
     """1/values, with zero where there is nothing to divide by."""

@@ -1,24 +1,28 @@
 """`kaplan_meier`: survival and cumulative hazard with no model."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.groups import Grouping, group_codes, group_name
-from jointsurv.cohort.times import read_times, snap
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.groups import Grouping
+from jointsurv.cohort.times import read_times
 from jointsurv.errors import OptionError, checks_keywords
-from jointsurv.inference.estimates import Summarised, normal_quantile
+from jointsurv.inference.call import Call
+from jointsurv.inference.estimates import normal_quantile
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 from jointsurv.survival.counts import Timeline, reciprocal
+from jointsurv.survival.curves import Curves, Followed, log_log_limits
+from jointsurv.survival.rank_tests import log_rank, rank_tests
 
 
 @checks_keywords
 def kaplan_meier(
-    cohort: Cohort, *, by: Grouping | None = None, level: float = 0.95
+    cohort: Cohort, *, by: Grouping | None = None, start: float | None = None, level: float = 0.95
 ) -> "KaplanMeierFit":
     r"""Estimate the probability of being free of any event, and the cumulative hazard.
 
@@ -31,9 +35,12 @@ def kaplan_meier(
     Parameters
     ----------
     cohort : Cohort
-        With several causes, each of them is an event.
+        With several causes, each of them is an event; `cumulative_incidence` tells them apart.
     by : str, list of str, Series or clustering, optional
         A curve for each group.
+    start : float, optional
+        Estimate the curves among those who are event-free at this time. By default, at the
+        earliest entry.
     level : float
         Of the pointwise intervals, which are taken on the log(-log) scale.
 
@@ -41,31 +48,25 @@ def kaplan_meier(
     -------
     KaplanMeierFit
     """
-    require_cohort(cohort)
-    cohort.require_follow_up()
-    codes, labels = group_codes(cohort, by, "by")
-    z = normal_quantile(level)
-    curves = {label: _curve(cohort, codes == code, z) for code, label in enumerate(labels)}
-    return KaplanMeierFit(
-        curves, None if by is None else group_name(by), cohort.unit, cohort.tolerance
-    )
+    followed, z = Followed.of(cohort, by, start, "kaplan_meier"), normal_quantile(level)
+    groups, weighted = followed.each(), followed.weighted
+    curves = {label: _curve(*own, weighted, z) for label, own in groups.items()}
+    starts = {label: float(line.times[0]) for label, (line, _, _) in groups.items()}
+    call = Call(kaplan_meier, {"by": by, "start": start, "level": level})
+    return KaplanMeierFit(call, followed, starts, curves)
 
 
-def _curve(cohort: Cohort, own: Array, z: float) -> pd.DataFrame:
-    weights, failed = cohort.weights[own], cohort.status[own] > 0
-    line = Timeline(cohort.entry_time[own], cohort.exit_time[own], np.zeros(own.sum(), np.intp), 1)
+def _curve(line: Timeline, weights: Array, status: Array, weighted: bool, z: float) -> pd.DataFrame:
+    failed = status > 0
     at_risk, hazard = (values[0] for values in line.hazard(weights, failed))
     survival = np.cumprod(1 - hazard)
     per_survivor, per_member = reciprocal(at_risk * (1 - hazard)), reciprocal(at_risk)
-    if (cohort.weights == 1).all():
-        of_log, of_hazard = np.cumsum(hazard * per_survivor), np.cumsum(hazard * per_member)
+    if weighted:
+        integrals = [(failed * f[line.hi - 1], hazard * f) for f in (per_survivor, per_member)]
+        of_log, of_hazard = (line.influence_products(weights, f, f).clip(0) for f in integrals)
     else:
-        of_log, of_hazard = (
-            _influence_variance(line, weights, failed, hazard, jump)
-            for jump in (per_survivor, per_member)
-        )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        stretch = np.where(survival < 1, np.exp(-z * np.sqrt(of_log) / np.log(survival)), 1.0)
+        of_log, of_hazard = np.cumsum(hazard * per_survivor), np.cumsum(hazard * per_member)
+    lower, upper = log_log_limits(survival, np.sqrt(of_log), z)
     undefined = np.where(survival > 0, 1.0, np.nan)
     table = {
         "at_risk": at_risk,
@@ -73,8 +74,8 @@ def _curve(cohort: Cohort, own: Array, z: float) -> pd.DataFrame:
         "censored": line.leaving(weights * ~failed)[0],
         "survival": survival,
         "se": undefined * survival * np.sqrt(of_log),
-        "lower": undefined * survival**stretch,
-        "upper": undefined * survival ** (1 / stretch),
+        "lower": undefined * lower,
+        "upper": undefined * upper,
         "cumulative_hazard": np.cumsum(hazard),
         "cumulative_hazard_se": np.sqrt(of_hazard),
     }
@@ -83,20 +84,8 @@ def _curve(cohort: Cohort, own: Array, z: float) -> pd.DataFrame:
     return pd.DataFrame(np.column_stack(list(table.values()))[is_exit], times, list(table))
 
 
-def _influence_variance(
-    line: Timeline, weights: Array, failed: Array, hazard: Array, jump: Array
-) -> Array:
-    """Σ wᵢ²{∫ jump (dNᵢ - Yᵢ hazard)}² at each time, by expanding the square for those still in."""
-    expected = np.cumsum(hazard * jump)
-    at_entry, last = expected[line.lo - 1], line.hi - 1
-    finished = line.leaving((weights * (failed * jump[last] - expected[last] + at_entry)) ** 2)[0]
-    staying = [(line.at_risk(w) - line.leaving(w))[0] for w in weights**2 * at_entry ** np.c_[0:3]]
-    ongoing = expected**2 * staying[0] - 2 * expected * staying[1] + staying[2]
-    return np.maximum(np.cumsum(finished) + ongoing, 0)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class KaplanMeierFit(Summarised):
+class KaplanMeierFit(Curves):
     """Kaplan–Meier and Nelson–Aalen curves.
 
     Attributes
@@ -106,9 +95,6 @@ class KaplanMeierFit(Summarised):
     """
 
     curves: dict[Any, pd.DataFrame]
-    by: str | None
-    unit: str | None
-    tolerance: float
 
     def _joined(self, tables: dict[Any, pd.DataFrame]) -> pd.DataFrame:
         return tables["all"] if self.by is None else pd.concat(tables)
@@ -123,9 +109,8 @@ class KaplanMeierFit(Summarised):
         tables = {}
         for label, curve in self.curves.items():
             steps = curve[["survival", "se", "lower", "upper"]]
-            when = snap(times, curve.index.to_numpy(), self.tolerance)
-            values = np.vstack([[1, 0, 1, 1], steps])[curve.index.searchsorted(when, "right")]
-            values[(when > curve.index[-1]) & (values[:, 0] > 0)] = np.nan
+            exits, rows = curve.index.to_numpy(), steps.to_numpy()
+            values = self._steps_at(exits, rows, [1, 0, 1, 1], times, closed=rows[-1, 0] == 0)
             tables[label] = pd.DataFrame(values, pd.Index(times, name="time"), steps.columns)
         return self._joined(tables)
 
@@ -140,20 +125,43 @@ class KaplanMeierFit(Summarised):
         ]
         return pd.DataFrame(rows, list(self.curves), list(columns))
 
+    def test(self, strata: Grouping | None = None, *, cause: str | None = None) -> pd.DataFrame:
+        r"""The log-rank test that the groups have the same hazard: `chi2`, `df` and `p`.
+
+        The score of group g is :math:`\sum_k (d_{gk} - d_k Y_{gk} / Y_k)`. Its variance is
+        hypergeometric, as in R's ``survdiff``, and under sampling weights the sandwich.
+
+        Parameters
+        ----------
+        strata : str, list of str, Series or clustering, optional
+            Compare the groups within each stratum.
+        cause : str, optional
+            Compare the cause-specific hazards of this cause, not those of any event.
+        """
+        status = None if cause is None else self.cohort.cause_status(cause)
+        return rank_tests(self.followed, {"log-rank": partial(log_rank, status)}, strata, "test")
+
     def summary(self) -> Summary:
         """The events and the median time, by group."""
         table = self.quantile().rename(columns={"time": "median"})
         for place, name in enumerate(("events", "censored")):
             table.insert(place, name, [round(curve[name].sum()) for curve in self.curves.values()])
-        return Summary(
-            "Kaplan–Meier estimate", {"time": self.unit} if self.unit else {}, {"": table}
-        )
+        title, facts, notes = "Kaplan–Meier estimate", self._facts(), self._notes()
+        if len(causes := self.cohort.causes) > 1:
+            title += f" for the composite event: {' or '.join(map(str, causes))}"
+            notes.append(
+                "Whichever cause comes first counts as the event. For the probability of each "
+                "cause, use cumulative_incidence."
+            )
+        return Summary(title, facts, {"": table}, tuple(notes))
 
-    def plot(self, **options: Any) -> Any:
+    @checks_keywords
+    def plot(self, *, ax: Any = None, intervals: bool = True) -> Any:
         """Draw the curves with their pointwise intervals, and return the axes."""
         from jointsurv.survival.curve_plots import survival_plot
 
-        return survival_plot(self, **options)
+        unit, causes = self.cohort.unit, list(map(str, self.cohort.causes))
+        return survival_plot(self.curves, self.starts, self.by, unit, causes, ax, intervals)
 
 
 def _crossing(curve: pd.Series, height: float) -> float:
