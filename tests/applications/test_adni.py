@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -34,7 +36,7 @@ RID,VISCODE,EXAMDATE,DX_bl,DX,APOE4,ICV,ABETA,mPACCdigit
 @pytest.fixture
 def read(tmp_path):
     def from_text(text=SMALL, **options):
-        (tmp_path / "ADNIMERGE_01Jan2000.csv").write_text(text)
+        (tmp_path / "ADNIMERGE_01Jan2000.csv").write_text(text, encoding="utf-8")
         return js.read_adni(tmp_path / "ADNIMERGE_01Jan2000.csv", **options)
 
     return from_text
@@ -123,3 +125,42 @@ def test_codings_spellings_and_time_columns_agree(read, synthetic):
     undated = read(synthetic.drop(columns=["EXAMDATE", "EXAMDATE_bl"]).to_csv(index=False))
     assert_allclose(undated.exit_time, new.exit_time, atol=1e-5)
     assert pd.Series(undated.status == new.status).all()
+
+
+CODED = """\
+RID,EXAMDATE,DX,PTGENDER,APOE4,MMSE,MMSE_bl,EcogPtMem,ABETA,RAVLT_learning,mPACCdigit_bl,mine
+1,2010-01-01,MCI,-4,-4,-1,-1,-4,<200,-1,-4,-4
+1,2011-01-01,-4,-4,-4,27,-1,1.5,-4,-4,-4,2
+1,2012-01-01,Dementia,-4,-4,-4.0,-1,-1,900,2,-4,2
+1,-4,MCI,-4,-4,25,-1,2,900,2,-4,2
+2,2010-01-01,CN,Male,1,30,30,1,>1700,3,1,2
+2,2011-01-01,CN,Male,1,29,30,1,-1,3,1,2
+"""
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "dta"])
+def test_codes_are_missing_where_a_measure_cannot_be_negative(tmp_path, suffix):
+    table, path = pd.read_csv(io.StringIO(CODED)), tmp_path / f"adni.{suffix}"
+    if suffix == "parquet":
+        table = table.astype({"PTGENDER": "category", "ABETA": "category", "EXAMDATE": "category"})
+    getattr(table, {"csv": "to_csv", "parquet": "to_parquet", "dta": "to_stata"}[suffix])(path)
+    cohort = js.read_adni(path)
+    visits, gap = cohort.visits, np.nan
+    assert_allclose(visits["MMSE"], [gap, 27, gap, 30, 29])
+    assert_allclose(visits["EcogPtMem"], [gap, 1.5, gap, 1, 1])
+    assert_allclose(visits["ABETA"], [200, gap, 900, 1700, gap])
+    assert list(cohort.beyond_limit("ABETA")) == [-1, 0, 0, 1, 0]
+    assert cohort.subjects.loc[1, ["PTGENDER", "APOE4", "MMSE_bl"]].isna().all()
+    assert list(visits["RAVLT_learning"]) == [-1, -4, 2, 3, 3]
+    assert list(cohort.subjects["mPACCdigit_bl"]) == [-4, 1]
+    assert list(cohort.subjects["last_free"] * 365.25) == [0, 365]
+    assert "MMSE 2," in " ".join(cohort.notes)
+    assert "kept in 'mine', which" in " ".join(cohort.notes)
+
+
+def test_dementia_may_lie_between_the_last_free_visit_and_the_one_that_found_it(read):
+    assert not read().has_intervals
+    cohort = read(interval=True)
+    assert_allclose(cohort.event_after_time * 365.25, [365, 365, 730, 730])
+    assert_allclose(cohort.exit_time * 365.25, [730, 365, 730, 730])
+    assert list(read(CODED, interval=True).event_after_time[:1]) == [0]

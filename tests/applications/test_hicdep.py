@@ -71,7 +71,8 @@ def test_windows_treatment_and_follow_up_by_hand(read):
     assert days(people["treated"]) == ["2001-01-01", "", "", ""]
     assert_allclose(cohort.exit_time * 365.25, [365, 365, 1, 365])
     assert list(cohort.status) == [0, 1, 0, 0]
-    assert list(cohort.visits["cd4"]) == [500, 10, 600, 550, 700, 450]
+    assert list(cohort.visits["cd4"]) == [500, 20, 600, 550, 700, 450]
+    assert list(cohort.beyond_limit("cd4")) == [0, -1, 0, 0, 0, 0]
     assert people["sex"].fillna("").tolist() == ["male", "female", "", "male"]
     assert people["MODE"].fillna("").tolist() == ["9", "", "1", "4"]
 
@@ -128,3 +129,83 @@ def test_a_simulated_cohort_gets_the_same_dates_through_its_tables(tmp_path):
         for each in (cohort, js.read_hicdep(tmp_path))
     )
     assert abs(direct.to_numpy() - through.to_numpy()).max() < pd.Timedelta(2, "D")
+
+
+@pytest.mark.parametrize("field", ["L_ALIVE", "l_alive", "L_ALIVE_D"])
+def test_last_known_alive_extends_follow_up(read, field):
+    cohort = read({"tblLTFU": f"PATIENT,{field},{field}_A\n01,2003-03-01,D\n03,2001-07-01,Y\n"})
+    assert days(cohort.dates_of(cohort.exit_time))[::2] == ["2003-03-01", "2001-01-01"]
+
+
+@pytest.mark.parametrize("empty", ["\n", "PATIENT\n", "PATIENT,ART_SD,DEATH_D,RNA_D,RNA_V\n,,,,\n"])
+def test_an_optional_table_may_be_empty(read, empty):
+    cohort = read(dict.fromkeys(["tblART", "tblLTFU", "tblLAB_RNA"], empty))
+    assert days(cohort.subjects["treated"]) == ["2002-06-01", "", "", ""]
+    assert not cohort.status.any()
+    assert "tblART has no rows." in cohort.notes
+    with pytest.raises(js.DataError, match="tblLAB_CD4"):
+        read({"tblLAB_CD4": empty})
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "dta"])
+def test_an_empty_table_in_another_format(read, tmp_path, suffix):
+    writer = {"xlsx": "to_excel", "parquet": "to_parquet", "dta": "to_stata"}[suffix]
+    getattr(pd.DataFrame({"PATIENT": [], "ART_SD": []}), writer)(tmp_path / f"tblART.{suffix}")
+    assert days(read({"tblART": ""}).subjects["treated"])[0] == "2002-06-01"
+
+
+def test_a_placeholder_is_no_death_and_no_treatment(read):
+    base = TABLES["tblBAS"].replace(",1,0,,", ",1,0,9999-12-31,")
+    cohort = read({"tblBAS": base, "tblLTFU": "PATIENT,DEATH_Y,DEATH_D\n02,0,9999-12-31\n"})
+    assert days(cohort.subjects["treated"])[1] == ""
+    assert not cohort.status.any()
+    assert sum("Placeholder" in note for note in cohort.notes) == 2
+
+
+LOADS = """\
+PATIENT,RNA_D,RNA_V,RNA_L,RNA_UL
+01,2000-02-20,750000,,750000
+01,2000-03-01,12000,50,750000
+01,2000-03-01,12000,50,750000
+01,2001-03-01,-400,,
+01,2001-06-01,-1,20,
+02,2000-03-01,<50,,
+02,2000-03-01,90,,
+02,2000-09-01,-1,999,
+02,2002-01-01,800,,
+03,1911-11-11,100,,
+04,2000-03-01,100,,
+"""
+
+
+def test_viral_loads_by_hand(read):
+    cohort, gap = read({"tblLAB_RNA": LOADS}), np.nan
+    visits = cohort.visits
+    assert list(visits["PATIENT"]) == [*["01"] * 4, *["02"] * 3, "03", "06"]
+    assert_allclose(visits["time"] * 365.25, [-10, 0, 365, 457, 0, 0, 184, 0, 0])
+    assert_allclose(visits["cd4"], [gap, 500, 20, gap, 600, gap, 550, 700, 450])
+    assert_allclose(visits["viral_load"], [750000, 12000, 400, 20, 50, 90, 400, gap, gap])
+    assert list(cohort.beyond_limit("viral_load")) == [1, 0, -1, -1, -1, 0, -1, 0, 0]
+    assert list(cohort.beyond_limit("cd4")) == [0, 0, -1, 0, 0, 0, 0, 0, 0]
+    assert_allclose(cohort.exit_time * 365.25, [457, 365, 1, 365])
+    for words in ("taken to be below 400: 1.", "as repeats: 2.", "after death: 1.", "count: 3."):
+        assert any(note.endswith(words) for note in cohort.notes), words
+
+
+def test_with_no_limit_stated_an_undetectable_load_is_below_the_lowest_measured(read):
+    loads = "PATIENT,RNA_D,RNA_V\n01,2000-03-01,0\n02,2000-03-01,70\n03,2000-06-01,-1\n"
+    cohort = read({"tblLAB_RNA": loads})
+    assert list(cohort.visits["viral_load"].dropna()) == [70, 70, 70]
+    assert list(cohort.beyond_limit("viral_load")) == [-1, 0, 0, 0, -1, 0]
+
+
+def test_simulated_loads_come_back_through_the_tables(tmp_path):
+    rng = np.random.default_rng(0)
+    cohort = js.simulate.SwissLikeDesign(40, calendar=True).sample(rng).cohort
+    load = np.round(10 ** rng.normal(3, 1.2, len(cohort.visits)))
+    cohort = cohort.with_columns(visits={"viral_load": load})
+    for name, table in js.simulate.hicdep_tables(cohort).items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    through = js.read_hicdep(tmp_path)
+    assert_allclose(through.visits["viral_load"], np.maximum(load, 50))
+    assert list(through.beyond_limit("viral_load")) == list(-1 * (load < 50))

@@ -16,7 +16,7 @@ def project(tmp_path, monkeypatch):
         os, "environ", {k: v for k, v in os.environ.items() if k not in HOOKS.RESTRICTED}
     )
     (tmp_path / "project").mkdir()
-    (tmp_path / "real.csv").write_text("RID\n1\n")
+    (tmp_path / "real.csv").write_text("RID\n1\n", encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "project"
 
@@ -52,7 +52,7 @@ def test_it_shares_no_cache_and_cannot_be_committed(project):
     subprocess.run(["git", "init", "-q"], cwd=private.parent, check=True)
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=private.parent) == b""
 
-    (project.parent / "real.csv").write_text("RID\n2\n")
+    (project.parent / "real.csv").write_text("RID\n2\n", encoding="utf-8")
     assert start(project, private).nb_execution_cache_path != config.nb_execution_cache_path
     del os.environ["JOINTSURV_ADNI"]
     with pytest.raises(SystemExit, match="holds a private build"):

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import jointsurv as js
+from clean_file import ROLES, assert_clean
 
 CLEAN = """\
 patient,visit_date,exit_date,died,town,bili,alk_phos
@@ -18,7 +19,6 @@ patient,visit_date,exit_date,died,town,bili,alk_phos
 007,2020-07-03,2022-03-04,1,Zürich,,15300.5
 010,2020-02-01,2021-03-14,0,Bern,-0.5,950
 """
-ROLES = {"id": "patient", "time": "visit_date", "exit": "exit_date", "event": "died"}
 
 
 @pytest.fixture
@@ -34,16 +34,6 @@ def save(tmp_path):
 def frame(save):
     dates = ["visit_date", "exit_date"]
     return pd.read_csv(save(CLEAN, "typed.csv"), dtype={"patient": str}, parse_dates=dates)
-
-
-def assert_clean(cohort):
-    assert list(cohort.ids) == ["007", "010"]
-    assert_allclose(cohort.visit_time, [0, 170 / 365.25, 0])
-    assert_allclose(cohort.exit_time, [779 / 365.25, 407 / 365.25])
-    assert list(cohort.status) == [1, 0]
-    assert list(cohort.subjects["town"]) == ["Zürich", "Bern"]
-    assert_allclose(cohort.visits["bili"], [1.25, np.nan, -0.5])
-    assert_allclose(cohort.visits["alk_phos"], [1200, 15300.5, 950])
 
 
 def dated(pattern):
@@ -193,7 +183,7 @@ def test_every_format_gives_the_same_cohort(frame, tmp_path, suffix):
     assert_clean(js.read_cohort(path, **ROLES))
 
 
-@pytest.mark.parametrize("suffix", [*WRITERS, "sas7bdat", "docx"])
+@pytest.mark.parametrize("suffix", [*WRITERS, "sas7bdat", "rds", "RData", "docx"])
 def test_a_damaged_file_is_named(tmp_path, suffix):
     (tmp_path / f"broken.{suffix}").write_bytes(b"\x00\xff not a table" * 20)
     with pytest.raises(js.DataError, match="broken"):
@@ -288,3 +278,109 @@ def test_numbers_come_back_exactly(tmp_path_factory, numbers, style):
     table = pd.DataFrame({"y": numbers, "half": 0.5})
     table.to_csv(path, sep=style[0], decimal=style[1], index=False)
     assert list(js.read_table(path)["y"]) == numbers
+
+
+REMEDIES = {
+    "text=": (CLEAN.replace("950", "3a"), {"text": "alk_phos"}),
+    "missing=": (CLEAN.replace("950", "clotted"), {"missing": "clotted"}),
+    "centuries away.*missing=": (
+        CLEAN.replace("\n", ",2020-01-01\n").replace("phos,2020-01-01", "phos,seen")[:-11]
+        + "0202-01-01\n",
+        {"missing": "0202-01-01"},
+    ),
+    "beyond_limit='limit'": (CLEAN.replace("950", "<200"), {"beyond_limit": "limit"}),
+    "or 'missing'": (CLEAN.replace("950", "<200"), {"beyond_limit": "missing"}),
+    "labels in text=": (CLEAN.replace("950", "<200"), {"text": ["alk_phos"]}),
+    "comma. Write them one way, or .* text=": (CLEAN.replace("1.25", '"1,25"'), {"text": "bili"}),
+    "such as '%d/%m/%Y'": (
+        dated("%d/%m/%Y").replace("15/01", "05/01"),
+        {"date_format": "%d/%m/%Y"},
+    ),
+    "such as '%d/%m/%y'": (dated("%d/%m/%y"), {"date_format": "%d/%m/%y"}),
+    "date_format='%Y%m%d'": (dated("%Y%m%d"), {"date_format": "%Y%m%d"}),
+    "unit= if they are times": (dated("%y%j").replace(",2", ",4"), {"unit": "days"}),
+    "after_exit='drop'": (CLEAN.replace("2020-07-03", "2023-07-03"), {"after_exit": "drop"}),
+    "never at risk.*exclude=": (CLEAN.replace("2021-03-14", "2020-02-01"), {"exclude": "010"}),
+    "placeholder.*'010'.*exclude=": (CLEAN.replace("2021-03-14", "9999-12-31"), {"exclude": "010"}),
+    "causes={'death': 2}": (CLEAN.replace(",1,", ",2,"), {"causes": {"death": 2}}),
+}
+
+
+@pytest.mark.parametrize("advice", REMEDIES)
+def test_the_remedy_that_an_error_advises_works(save, advice):
+    text, remedy = REMEDIES[advice]
+    with pytest.raises(js.DataError, match=advice):
+        js.read_cohort(save(text), **ROLES)
+    assert js.read_cohort(save(text), **ROLES, **remedy).status[0] == 1
+
+
+def test_the_advised_encodings_work_and_an_unknown_one_is_named(save):
+    path = save(CLEAN.replace(",", "\t"), encoding="utf-16")
+    with pytest.raises(js.DataError, match="'utf-16'"):
+        js.read_cohort(path, **ROLES)
+    assert_clean(js.read_cohort(path, encoding="utf-16", **ROLES))
+    with pytest.raises(js.OptionError, match="'ansi-x' is not an encoding"):
+        js.read_cohort(path, encoding="ansi-x", **ROLES)
+
+
+@pytest.mark.parametrize(
+    ("real", "placeholder"),
+    [
+        *(("2020-01-15", day) for day in ("9999-12-31", "9999-99-99", "0000-00-00", "0001-01-01")),
+        *(("2020-01-15", day) for day in ("1900-01-01", "1899-12-30", "2099-12-31", "4712-12-31")),
+        ("15/01/2020", "31/12/9999"),
+        ("15JAN2020:00:00:00", "31DEC9999:23:59:59"),
+        ("2020-01-15T01:00:00+0100", "9999-12-31T23:59:59+0100"),
+    ],
+)
+def test_a_placeholder_date_is_missing_and_said_to_be(save, real, placeholder):
+    path = save(f"id,exit,event,until\n1,3,1,{real}\n2,4,0,{placeholder}\n3,4,0,\n")
+    cohort = js.read_cohort(path)
+    assert cohort.subjects["until"].tolist() == [pd.Timestamp("2020-01-15"), pd.NaT, pd.NaT]
+    assert cohort.notes == ("Placeholder dates in until, such as 9999-12-31, made missing: 1.",)
+    with pytest.warns(UserWarning, match="Placeholder dates in until"):
+        assert js.read_table(path)["until"].count() == 1
+
+
+def test_a_round_date_among_its_neighbours_is_real(save):
+    path = save("born,shifted\n1900-01-01,2100-01-01\n1911-05-02,2112-03-04\n")
+    assert js.read_table(path).notna().all(axis=None)
+
+
+def test_a_placeholder_does_not_hide_dates_without_separators(save):
+    path = save("id,exit,event\n1,20200115,1\n2,99991231,0\n")
+    with pytest.raises(js.DataError, match="%Y%m%d"):
+        js.read_cohort(path)
+    cohort = js.read_cohort(path, date_format="%Y%m%d", origin="2019-01-15", exclude=2)
+    assert_allclose(cohort.exit_time, [365 / 365.25])
+
+
+def test_a_column_named_entry_counts_in_any_case_and_beside_columns(save):
+    path = save("ID,Entry,Exit,Event,age,other\n1,1,3,1,50,a\n2,2,4,0,60,b\n")
+    assert list(js.read_cohort(path, columns=(name for name in ["age"])).entry_time) == [1, 2]
+
+
+def test_intervals_several_codes_and_zero_weights_pass_through(save):
+    path = save("id,Last Free,exit,event,w\n1,1,3,1,1\n2,2,4,2,2\n3,,5,0,1\n4,,5,0,0\n")
+    cohort = js.read_cohort(path, event_after="last_free", causes={"any": [1, 2]}, weight="w")
+    assert list(cohort.event_after_time) == [1, 2, 5]
+    assert list(cohort.status) == [1, 1, 0]
+    assert cohort.left_out.to_dict() == {4: "weight of zero"}
+    assert cohort.exclusions["subjects"].iloc[-1] == 3
+
+
+@pytest.mark.parametrize("suffix", [name for name in WRITERS if name != "csv.gz"])
+def test_marks_of_limits_reach_the_cohort_from_every_format(frame, tmp_path, suffix):
+    path = tmp_path / f"cohort.{suffix}"
+    WRITERS[suffix](frame.assign(alk_phos=["<200", "350", ">1700"]).iloc[::-1], path)
+    cohort = js.read_cohort(path, beyond_limit="limit", **ROLES)
+    assert list(cohort.beyond_limit("alk_phos")) == [-1, 0, 1]
+    assert list(cohort.visits["alk_phos"]) == [200, 350, 1700]
+
+
+def test_marks_of_limits_survive_a_table_and_a_second_file(save, tmp_path):
+    table = js.read_table(save(CLEAN.replace("950", "<200")), id="patient", beyond_limit="limit")
+    assert list(js.Cohort(table, **ROLES).beyond_limit("alk_phos")) == [0, 0, -1]
+    table.to_csv(tmp_path / "again.csv", index=False)
+    again = js.read_cohort(tmp_path / "again.csv", columns="alk_phos", **ROLES)
+    assert list(again.beyond_limit("alk_phos")) == [0, 0, -1]

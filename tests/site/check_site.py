@@ -20,7 +20,7 @@ from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).parents[2]
 SITE = ROOT / "_build" / "html"
-CONTENTS = yaml.safe_load((ROOT / "_toc.yml").read_text())
+CONTENTS = yaml.safe_load((ROOT / "_toc.yml").read_text(encoding="utf-8"))
 PAGES = [CONTENTS["root"], *(c["file"] for part in CONTENTS["parts"] for c in part["chapters"])]
 
 CHAPTERS = [name for name in PAGES[1:] if "/appendices/" not in name]
@@ -68,7 +68,7 @@ def page(browser, address):
 
 @cache
 def source(path):
-    return (SITE / path).read_text()
+    return (SITE / path).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", PAGES)

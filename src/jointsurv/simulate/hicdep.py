@@ -6,13 +6,16 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.times import YEAR
 
+DETECTION_LIMIT = 50
+
 
 def hicdep_tables(cohort: Cohort, seed: int = 0) -> dict[str, pd.DataFrame]:
     """A simulated cohort as `tblBAS`, `tblLAB_CD4`, `tblART` and `tblLTFU`.
 
     A window of no width is recorded as a seroconversion illness, and any other as the midpoint of
     two tests. What a reader must see past is added: a percentage beside a tenth of the counts,
-    and an earlier course of prophylaxis for a twentieth of the people.
+    and an earlier course of prophylaxis for a twentieth of the people. A cohort with a column
+    `viral_load`, in copies/ml, also gets `tblLAB_RNA`, from an assay that detects 50 copies.
 
     Parameters
     ----------
@@ -45,10 +48,11 @@ def hicdep_tables(cohort: Cohort, seed: int = 0) -> dict[str, pd.DataFrame]:
         {
             "PATIENT": names.to_numpy()[cohort.visit_subject],
             "CD4_D": dates.dt.round("D"),
-            "CD4_V": cohort.visits["cd4"].astype(int),
+            "CD4_V": cohort.visits["cd4"],
             "CD4_U": 1,
         }
     )
+    visits, counts = counts, counts.dropna().astype({"CD4_V": int})
     shares = counts.sample(frac=0.1, random_state=rng)
     shares = shares.assign(CD4_V=np.minimum(shares["CD4_V"] // 20, 60), CD4_U=2)
     therapy = pd.DataFrame({"PATIENT": names, "ART_SD": people["treated"], "ART_START_RS": 30})
@@ -59,13 +63,19 @@ def hicdep_tables(cohort: Cohort, seed: int = 0) -> dict[str, pd.DataFrame]:
         prophylaxis.sample(frac=0.05, random_state=rng).assign(ART_ID="J05AF01", ART_START_RS=40),
     ]
     exit, died = cohort.dates_of(cohort.exit_time).dt.round("D"), cohort.status > 0
-    outcomes = {"DEATH_Y": died * 1, "DEATH_D": exit.where(died), "L_ALIVE_D": exit.mask(died)}
+    outcomes = {"DEATH_Y": died * 1, "DEATH_D": exit.where(died), "L_ALIVE": exit.mask(died)}
     tables = {
         "tblBAS": base,
         "tblLAB_CD4": pd.concat([counts, shares]),
         "tblART": pd.concat(episodes),
         "tblLTFU": pd.DataFrame({"PATIENT": names, **outcomes}),
     }
+    if "viral_load" in cohort.visits:
+        load = cohort.visits["viral_load"].round()
+        below = (load < DETECTION_LIMIT) | (cohort.visits.get("viral_load_limit", 0) < 0)
+        value = load.mask(below, -load.clip(lower=DETECTION_LIMIT))
+        loads = visits[["PATIENT"]].assign(RNA_D=visits["CD4_D"], RNA_V=value)
+        tables["tblLAB_RNA"] = loads.dropna().astype({"RNA_V": int})
     return {
         k: t.sort_values("PATIENT", kind="stable", ignore_index=True) for k, t in tables.items()
     }

@@ -173,7 +173,7 @@ class Conventions:
     def read(self, name: str, cells: Cells) -> dict[str, Any]:
         """The column under its name, with `name_limit` beside it if some values were limits."""
         unseparated = self.date_format == "%Y%m%d" and len(cells.values) > 0
-        if unseparated and _matches(cells.values, r"^(19|20)\d{6}$").all():
+        if unseparated and _matches(cells.values, r"^(19|20|99)\d{6}$").all():
             return {name: self._dates(name, cells)}
         if cells.plain and (cells.plain[1] == self.decimal or not cells.has(cells.plain[1])):
             return {name: self._finite(name, cells, cells.plain[0])}

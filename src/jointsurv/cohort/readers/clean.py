@@ -1,6 +1,8 @@
 """`read_table`: one file, as people save it, to a data frame of checked types."""
 
+import codecs
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import signature
@@ -14,9 +16,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jointsurv.cohort.readers.cells import Cells, Conventions, decimal_mark, whole_if_possible
-from jointsurv.cohort.readers.files import Sheet, open_sheet, plain_name
+from jointsurv.cohort.readers.dates import without_placeholders
+from jointsurv.cohort.readers.files import open_sheet
 from jointsurv.cohort.readers.ids import check_ids, settle_ids
-from jointsurv.errors import DataError, UnknownOptionError, check_option, choices, listing
+from jointsurv.cohort.readers.sheets import EmptyTableError, Sheet, plain_name
+from jointsurv.errors import (
+    DataError,
+    OptionError,
+    UnknownOptionError,
+    check_option,
+    choices,
+    listing,
+    plain,
+)
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Sequence[str]
@@ -39,7 +51,7 @@ class FileOptions:
     beyond_limit: str = "error"
     decimal: str | None = None
     date_format: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
     sheet: str | None = None
     value_labels: bool = True
 
@@ -50,9 +62,15 @@ class FileOptions:
             own = [name for name in signature(reader).parameters if name != "options"]
             valid = choices(name, [*own, *cls.__annotations__])
             raise UnknownOptionError(f"There is no option {name}=. {valid}")
-        chosen = cls(**options)
+        chosen = cls(**{name: plain(value) for name, value in options.items()})
         check_option("beyond_limit", chosen.beyond_limit, ("error", "limit", "missing"))
         check_option("decimal", chosen.decimal, (None, ".", ","))
+        try:
+            codecs.lookup(chosen.encoding or "utf-8")
+        except LookupError:
+            raise OptionError(
+                f"encoding={chosen.encoding!r} is not an encoding, as 'cp1252' and 'utf-16' are."
+            ) from None
         return chosen
 
 
@@ -61,13 +79,17 @@ def read_table(path: FilePath, *, id: str | None = None, **options: Any) -> pd.D
 
     The separator, the decimal mark, the header's row and the spelling of dates are worked out
     from the file. Where it allows two readings, the error names the option that settles it.
-    Empty cells, "NA", "N/A", "NaN", "NULL", "#N/A" and "." are missing.
+    Empty cells, "NA", "N/A", "NaN", "NULL", "#N/A" and "." are missing. So, with a warning, is a
+    placeholder date such as 9999-12-31, or 1900-01-01 if no other date is within 20 years of it.
+
+    A Stata, SAS or SPSS date is a date under any display format, and a clock time is a duration.
+    An R factor keeps the order of its levels.
 
     Parameters
     ----------
     path : path
         Separated text (.csv, .tsv, .txt, also gzipped), a workbook (.xlsx, .xls, .ods), Parquet,
-        Stata (.dta), SAS (.sas7bdat, .xpt) or SPSS (.sav).
+        Stata (.dta), SAS (.sas7bdat, .xpt), SPSS (.sav) or R (.rds, .RData).
     id : str, optional
         The column of ids. They become integers only if that loses nothing, so "007" stays text.
 
@@ -79,18 +101,21 @@ def read_table(path: FilePath, *, id: str | None = None, **options: Any) -> pd.D
     text : list of str
         Columns to keep as text.
     missing : list
-        More words or numbers that mean "not recorded", such as "refused" or -99, in any column
-        but the id.
+        More words, numbers or dates that mean "not recorded", such as "refused" or -99, in any
+        column but the id.
     beyond_limit : {"error", "limit", "missing"}
         What a value such as "<200" becomes. A new column, `name_limit`, is -1 where the value
-        was below its limit, 1 where above and otherwise 0.
+        was below its limit, 1 where above and otherwise 0. A mixed model treats a value that is
+        so marked as censored at its limit.
     decimal : {".", ","}
     date_format : str
         As in `strftime`, such as "%d/%m/%Y". Year-month-day is understood as well.
     encoding : str
-        Of a text file. By default UTF-8, with or without a byte-order mark.
+        By default UTF-8 for a text file, with or without a byte-order mark, and what a Stata, SAS,
+        SPSS or R file states.
     sheet : str
-        Of a workbook. By default the one whose header has the names given.
+        A workbook's sheet, or the name of a data frame in an R file. By default the one whose
+        header has the names given.
     value_labels : bool
         Replace the codes of a Stata or SPSS column by their labels, if every code has one.
 
@@ -103,6 +128,8 @@ def read_table(path: FilePath, *, id: str | None = None, **options: Any) -> pd.D
     require_columns([table], [*as_list(id), *as_list(chosen.columns), *as_list(chosen.text)])
     if id:
         settle_ids([table], id)
+    for name, count in table.attrs["placeholders"].items():
+        warnings.warn(_placeholder_note(name, count), stacklevel=2)
     return as_text(table)
 
 
@@ -113,11 +140,13 @@ def load(
     id: str | None,
     named: Collection[str] = (),
     coded: Collection[str] = (),
+    prepare: Callable[[str, Any], Any] = lambda name, column: column,
 ) -> pd.DataFrame:
     """A file's table, with its text and its ids as categories, which are quicker to check.
 
     `named` columns take that spelling if the file has them, and `coded` ones keep their codes.
-    The frame's `attrs` hold the file's name and notes on what was done to its values.
+    `prepare` may change each column of the `Sheet` before it is read. The frame's `attrs` hold
+    the file's name, notes on what was done to its values, and counts of placeholder dates.
     """
     if not isinstance(path, str | os.PathLike):
         raise DataError(f"Expected a file's path, not {type(path).__name__}. Cohort takes tables.")
@@ -129,12 +158,23 @@ def load(
             file, expected, sheet=options.sheet, encoding=options.encoding, decimal=options.decimal
         )
         names = _names(sheet, expected)
-        places = [k for k, name in enumerate(names) if options.columns is None or name in wanted]
+        marks = [f"{name}_limit" for name in wanted]
+        places = [
+            k for k, name in enumerate(names) if options.columns is None or name in wanted + marks
+        ]
+        if not np.any(_filled_rows(sheet.columns)):
+            raise EmptyTableError("There is no row below the header.")
         if not places:
             raise DataError(f"It has no column {wanted[0]!r}. {choices(wanted[0], names)}")
+        for place in places:
+            if reason := sheet.unreadable.get(sheet.names[place]):
+                raise DataError(
+                    f"Column {names[place]!r} {reason}. List the columns that you need in columns=."
+                )
+            sheet.columns[place] = prepare(names[place], sheet.columns[place])
         table = _interpret(sheet, names, places, id, coded, options)
     except DataError as error:
-        raise DataError(f"{file}: {error}") from error.__cause__
+        raise type(error)(f"{file}: {error}") from error.__cause__
     table.attrs |= {"file": str(file), "header": names}
     return table
 
@@ -174,8 +214,6 @@ def _interpret(
     missing, text = as_list(options.missing), as_list(options.text)
     notes: list[str] = []
     filled = _filled_rows(sheet.columns)
-    if not filled.any():
-        raise DataError("There is no row below the header.")
     columns: dict[str, Any] = {}
     for place in places:
         name, column = names[place], sheet.columns[place]
@@ -186,13 +224,16 @@ def _interpret(
             raise DataError(f"More than one column is called {name!r}. Rename one.")
         if isinstance(column, pd.Series):
             column = column[filled].reset_index(drop=True)
-            column = column if name == id else column.mask(column.isin(missing))
+            column = column if name == id else _without_codes(column, missing)
             labels = sheet.labels.get(sheet.names[place], {})
-            if options.value_labels and labels and name != id and name not in coded:
+            is_code = column.dtype.kind in "fiu" and name != id
+            if options.value_labels and labels and is_code and name not in coded:
                 column = _labelled(column, labels, name, notes)
             if column.dtype.kind == "f":
                 column = pd.Series(whole_if_possible(column.to_numpy(float, na_value=np.nan)))
-            if name != id and name not in text:
+            # Times and events that R made into factors are read again from their levels.
+            is_factor = name in coded and isinstance(column.dtype, pd.CategoricalDtype)
+            if name != id and name not in text and not is_factor:
                 columns[name] = column
                 continue
             column = pa.chunked_array([column.astype("string").fillna("")]).cast(pa.string())
@@ -209,12 +250,18 @@ def _interpret(
     conventions = Conventions(
         decimal, options.date_format, options.beyond_limit, columns.get(id or "")
     )
-    codes = [code for code in missing if not isinstance(code, str)]
     table: dict[str, Any] = {}
+    placeholders = {}
     for name, column in columns.items():
         read = conventions.read(name, column) if name in unread else {name: column}
-        if codes and name in unread and read[name].dtype.kind in "fi":
-            read[name] = pd.Series(read[name]).mask(np.isin(read[name], codes))
+        if read[name].dtype.kind == "M":
+            given = column.codes >= 0 if name in unread else column.notna()
+            read[name] = read[name] if name in unread else _typed_dates(column, name)
+            if count := int((given & np.isnat(read[name])).sum()):
+                placeholders[name] = count
+                notes.append(_placeholder_note(name, count))
+        if missing and name in unread and read[name].dtype.kind in "fiM":
+            read[name] = _without_codes(pd.Series(read[name]), missing)
         if (flag := f"{name}_limit") in read:
             if flag in columns:
                 raise DataError(f"Column {flag!r} is in the way of the marks of {name!r}.")
@@ -225,8 +272,35 @@ def _interpret(
             )
         table |= read
     frame = pd.DataFrame(table, copy=False)
-    frame.attrs["notes"] = notes
+    frame.attrs = {"notes": notes, "placeholders": placeholders}
     return frame
+
+
+def _without_codes(column: pd.Series, missing: list[Any]) -> pd.Series:
+    """A typed column without the values listed in `missing`, however those are written."""
+    if not missing:
+        return column
+    written = pd.Series(list(map(str, missing)))
+    if column.dtype.kind == "M":
+        days = column.to_numpy().astype("datetime64[D]").astype(str)
+        return column.mask(np.isin(days, written.str[:10].tolist()))
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = column.cat.categories
+        return column.cat.remove_categories(levels[levels.astype(str).isin(written)])
+    if column.dtype.kind in "fiu":
+        return column.mask(column.isin(pd.to_numeric(written, errors="coerce").dropna()))
+    return column.mask(column.isin(missing)) if column.dtype == object else column
+
+
+def _typed_dates(column: pd.Series, name: str) -> Any:
+    try:
+        return without_placeholders(column.to_numpy())
+    except DataError as error:
+        raise DataError(f"Column {name!r} {error}") from None
+
+
+def _placeholder_note(name: str, count: int) -> str:
+    return f"Placeholder dates in {name}, such as 9999-12-31, made missing: {count:,}."
 
 
 def _filled_rows(columns: Iterable[Any]) -> Any:
@@ -243,7 +317,7 @@ def _filled_rows(columns: Iterable[Any]) -> Any:
 
 
 def _labelled(column: pd.Series, labels: dict[Any, str], name: str, notes: list[str]) -> pd.Series:
-    named = column.isin(labels)
+    named = column.isin(list(labels))
     if (named | column.isna()).all():
         order = list(dict.fromkeys(labels[code] for code in sorted(column.dropna().unique())))
         return column.map(labels).astype(pd.CategoricalDtype(order, ordered=True))

@@ -1,9 +1,11 @@
 """Dates as people write them. The order of day and month is proved or given, never guessed."""
 
+import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.times import as_dates
 from jointsurv.errors import DataError, listing
+from jointsurv.numerics import Array
 
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 CLOCK = r"(?:[ T:]\s*\d{1,2}:\d\d\S*(?: ?[ap]m| ?utc| ?[+-]\d\d:?\d\d)?)?"
@@ -17,12 +19,57 @@ DATES_AS_NUMBERS = {
     (25_569, 73_050): "a spreadsheet's numbers for dates. Format them as dates and save again",
     (19_000_101, 21_001_231): "dates without separators. Give date_format='%Y%m%d'",
 }
+PLACEHOLDER_NUMBERS = (2_958_465, 99_991_231, 99_999_999)
+# What databases put for "never", "not yet" or "unknown". Any date in these years is one.
+PLACEHOLDER_YEARS = (
+    *(0, 1, 1000, 1111, 1582, 1600, 1601, 1753, 2500, 2999, 3000, 3999, 4000, 4712, 5000),
+    *(7777, 8888, *range(9000, 10_001)),
+)
+# These could be real, so each is a placeholder only if it is far from the column's other dates.
+PLACEHOLDER_DAYS = np.array(
+    ["1800-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01"]
+    + ["2099-01-01", "2099-09-09", "2099-12-31", "2100-01-01", "2100-12-31", "2199-12-31"],
+    "datetime64[D]",
+)
+FAR = np.timedelta64(20 * 365, "D")
+NO_SUCH_DATE = (
+    "which no calendar has, or which is centuries away. Correct it, or list a code for "
+    "'not recorded' in missing=."
+)
+
+
+def from_seconds(seconds: pd.Series, epoch: str | None = None) -> pd.Series:
+    """Dates so many seconds after `epoch`, or else durations. Infinite ones are missing."""
+    values = seconds.to_numpy(float, na_value=np.nan)
+    known = np.isfinite(values)
+    # Milliseconds are exact in a float, and reach any year; the clip only averts an overflow.
+    elapsed = np.rint(np.where(known, values, 0).clip(-1e15, 1e15) * 1000).astype("timedelta64[ms]")
+    elapsed[~known] = np.timedelta64("NaT")
+    return pd.Series(elapsed if epoch is None else np.datetime64(epoch) + elapsed, seconds.index)
+
+
+def without_placeholders(dates: Array) -> Array:
+    """Dates of any resolution in nanoseconds, with NaT for a placeholder such as 9999-12-31."""
+    days, gap = dates.astype("datetime64[D]"), np.isnat(dates)
+    years = days.astype("datetime64[Y]").astype(np.int64) + 1970
+    gap |= np.isin(years, PLACEHOLDER_YEARS)
+    if (wild := ~gap & ((years < 1678) | (years > 2261))).any():
+        raise DataError(f"has {listing(days[wild].astype(str), 3)}, {NO_SUCH_DATE}")
+    doubtful = np.isin(days, PLACEHOLDER_DAYS)
+    others = days[~gap & ~doubtful]
+    for day in np.unique(days[doubtful]):
+        if not (np.abs(others - day) < FAR).any():
+            gap |= days == day
+    return np.where(gap, np.datetime64("NaT"), dates).astype("datetime64[ns]")
 
 
 def refuse_numbered_dates(column: pd.Series, otherwise: str = "") -> None:
     """Raise `DataError` if a column looks like dates that were saved as numbers."""
+    if column.dtype.kind not in "fi":
+        return
+    column = column[~column.isin(PLACEHOLDER_NUMBERS)]
     for (low, high), advice in DATES_AS_NUMBERS.items():
-        if column.dtype.kind in "fi" and low <= column.min() and column.max() <= high:
+        if low <= column.min() and column.max() <= high:
             raise DataError(
                 f"Column {column.name!r} has values such as {column.min()}, which look like "
                 f"{advice}{otherwise}."
@@ -36,11 +83,17 @@ def checked_dates(column: pd.Series, ids: pd.Series) -> pd.Series:
 
 
 def read_dates(text: pd.Series, date_format: str | None) -> pd.Series:
-    """Text that matches `DATE`, as timestamps. Zoned times become UTC."""
+    """Text that matches `DATE`, as timestamps. Zoned times become UTC, and placeholders NaT."""
+    year = text.str.extract(r"^(?:[^:]*?\D)??(\d{4})", expand=False).astype(float)
+    dates = _parse_dates(text[~year.isin(PLACEHOLDER_YEARS)], date_format).reindex(text.index)
+    return pd.Series(without_placeholders(dates.to_numpy()), text.index)
 
+
+def _parse_dates(text: pd.Series, date_format: str | None) -> pd.Series:
     def parse(values: pd.Series, pattern: str | None, **options: bool) -> pd.Series:
         dates = pd.to_datetime(values, format=pattern, errors="coerce", utc=True, **options)
-        return dates.dt.tz_localize(None).astype("datetime64[ns]")
+        dates = dates.dt.tz_localize(None)
+        return dates.where(dates.dt.year.between(1678, 2261)).astype("datetime64[ns]")
 
     dates = parse(text, date_format or "ISO8601")
     if date_format and "%y" in date_format and (dates > pd.Timestamp.now()).any():
@@ -71,10 +124,7 @@ def read_dates(text: pd.Series, date_format: str | None) -> pd.Series:
     wordy = rest[dates[rest.index].isna() & ~rest.str.match(r"\d{4}\D(?:1[3-9]|[2-9]\d)")]
     dates = dates.fillna(parse(wordy, "mixed"))
     if dates.isna().any():
-        raise DataError(
-            f"has {listing(text[dates.isna()], 3)}, which no calendar has, or which is centuries "
-            "away. Correct it, or list a code for 'not recorded' in missing=."
-        )
+        raise DataError(f"has {listing(text[dates.isna()], 3)}, {NO_SUCH_DATE}")
     return dates
 
 

@@ -36,7 +36,7 @@ class FileCohort(Cohort):
         return super().__repr__() + lost
 
 
-class Sieve:
+class Selection:
     """Visits and subjects on their way from files to a cohort, with a record of each step."""
 
     def __init__(self, visits: pd.DataFrame | None, subjects: pd.DataFrame | None, id: str) -> None:
@@ -95,6 +95,8 @@ class Sieve:
         """The cohort of those who remain."""
         cohort = FileCohort(self.visits, self.subjects, id=self.id, **options)
         cohort.visits, cohort.subjects = as_text(cohort.visits), as_text(cohort.subjects)
+        if len(cohort.zero_weight_ids):
+            self.drop_subjects("weight of zero", cohort.zero_weight_ids)
         if cohort.n_visits_dropped:
             self._steps["visit after exit"] = (len(cohort), len(cohort.visits))
         remaining = pd.DataFrame(self._steps, ["subjects", "visits"]).T.rename_axis("step")

@@ -2,10 +2,8 @@
 
 import csv
 import io
-import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from collections.abc import Collection
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,49 +11,33 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from jointsurv.errors import DataError, OptionError, choices, listing
+from jointsurv.cohort.readers.r_files import R_FILES, r_sheet
+from jointsurv.cohort.readers.sheets import (
+    EmptyTableError,
+    Sheet,
+    check_sheet,
+    header_rank,
+    only_fitting,
+    typed_sheet,
+)
+from jointsurv.cohort.readers.statistical import STATISTICAL, statistical_sheet
+from jointsurv.errors import DataError, choices
 
 TEXT = (".csv", ".tsv", ".txt", ".tab", ".dat", ".gz", ".bz2")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-STATISTICAL = {
-    ".dta": "dta",
-    ".sas7bdat": "sas7bdat",
-    ".xpt": "xport",
-    ".sav": "sav",
-    ".zsav": "sav",
-}
-SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *STATISTICAL)
+SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *STATISTICAL, *R_FILES)
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 100
 
 
-@dataclass(frozen=True, eq=False)
-class Sheet:
-    """A file's columns: Arrow strings where it holds text, and Series where it knows the type.
-
-    Attributes
-    ----------
-    usual_point : bool
-        Whether this kind of file writes 1.234 for a little over one, unless it shows otherwise.
-    labels : dict
-        By column, the value labels of a Stata or SPSS file.
-    """
-
-    names: list[str]
-    columns: list[Any]
-    usual_point: bool = True
-    labels: dict[str, dict[Any, str]] = field(default_factory=dict)
-
-
-@lru_cache(maxsize=1024)
-def plain_name(name: str) -> str:
-    """A column name without its letter case, spaces, dots, dashes and underscores."""
-    return re.sub(r"[\s._-]", "", name).casefold()
-
-
 def open_sheet(
-    path: Path, expected: Collection[str], *, sheet: str | None, encoding: str, decimal: str | None
+    path: Path,
+    expected: Collection[str],
+    *,
+    sheet: str | None,
+    encoding: str | None,
+    decimal: str | None,
 ) -> Sheet:
     """Read a file by its suffix. The header is the row that has most of the `expected` names."""
     suffix = path.suffix.lower()
@@ -63,21 +45,15 @@ def open_sheet(
         raise DataError("There is no such file.")
     if suffix not in SUFFIXES:
         raise DataError(f"Files ending in {suffix!r} cannot be read. {choices(suffix, SUFFIXES)}")
+    if path.stat().st_size == 0:
+        raise EmptyTableError("The file is empty.")
     if suffix in TEXT:
-        return _delimited(path, expected, encoding)
+        return _delimited(path, expected, encoding or "utf-8-sig")
+    if suffix in R_FILES:
+        return r_sheet(path, expected, sheet, encoding)
     if suffix in WORKBOOKS:
         return _workbook(path, expected, sheet, decimal or ".")
-    return _parquet(path) if suffix in PARQUET else _statistical(path, STATISTICAL[suffix])
-
-
-def _header_rank(row: Iterable[Any], expected: Collection[str]) -> tuple[int, int]:
-    """How many of the expected names a row has, and then how many of its cells are words."""
-    names = [plain_name(str(cell)) for cell in row]
-    found = len(set(names) & set(map(plain_name, expected)))
-    words = [name[:1].isalpha() for name in names]
-    # R and pandas leave the corner above their row labels empty.
-    has_corner = len(names) > 1 and not names[0] and all(words[1:])
-    return found, sum(words) + has_corner
+    return _parquet(path) if suffix in PARQUET else statistical_sheet(path, encoding)
 
 
 def _delimited(path: Path, expected: Collection[str], encoding: str) -> Sheet:
@@ -93,10 +69,10 @@ def _delimited(path: Path, expected: Collection[str], encoding: str) -> Sheet:
             f"The text is not in the encoding {encoding!r}. Save it as UTF-8, or give encoding=, "
             "such as 'cp1252' (Excel's CSV on Windows) or 'utf-16' (its Unicode text)."
         ) from error
-    except (OSError, LookupError) as error:
+    except OSError as error:
         raise DataError(f"It cannot be read as text: {error}") from error
     if not any(line.strip() for line in head):
-        raise DataError("The file is empty.")
+        raise EmptyTableError("The file is empty.")
     try:
         candidates = [
             (number, separator, next(csv.reader([line], delimiter=separator), []))
@@ -105,7 +81,7 @@ def _delimited(path: Path, expected: Collection[str], encoding: str) -> Sheet:
         ]
     except csv.Error as error:
         raise DataError(f"It is not a table of separated values: {error}.") from error
-    header, separator, names = max(candidates, key=lambda c: _header_rank(c[2], expected))
+    header, separator, names = max(candidates, key=lambda c: header_rank(c[2], expected))
     ragged = []
 
     def on_ragged(row: Any) -> str:
@@ -144,28 +120,21 @@ def _workbook(path: Path, expected: Collection[str], sheet: str | None, decimal:
 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            if sheet is not None and sheet not in book.sheet_names:
-                raise OptionError(
-                    f"There is no sheet {sheet!r}. {choices(sheet, book.sheet_names)}"
-                )
+            check_sheet(sheet, book.sheet_names)
             names = book.sheet_names if sheet is None else [sheet]
             opened = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
             sheets = {name: own.to_python(preserve_errors=True) for name, own in opened.items()}
     except CalamineError as error:
         raise DataError(f"It cannot be read as a workbook: {error}") from error
     ranks = {
-        name: [_header_rank(row, expected) for row in rows[:HEADER_WITHIN]]
+        name: [header_rank(row, expected) for row in rows[:HEADER_WITHIN]]
         for name, rows in sheets.items()
         if rows
     }
     if not ranks:
-        raise DataError("The workbook is empty.")
-    most = max(max(rank)[0] for rank in ranks.values())
-    fitting = [name for name, rank in ranks.items() if max(rank)[0] == most]
-    if len(fitting) > 1:
-        raise DataError(f"Sheets {listing(fitting)} could each be the table. Name one with sheet=.")
-    rank = ranks[fitting[0]]
-    rows = sheets[fitting[0]][rank.index(max(rank)) :]
+        raise EmptyTableError("The workbook is empty.")
+    sheet = only_fitting({name: max(rank)[0] for name, rank in ranks.items()}, "Sheets")
+    rows = sheets[sheet][ranks[sheet].index(max(ranks[sheet])) :]
 
     # One column may mix numbers, dates and text, so every cell is written out and read as text.
     def text(cell: Any) -> str:
@@ -185,30 +154,4 @@ def _parquet(path: Path) -> Sheet:
         frame = pd.read_parquet(path)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"It cannot be read as Parquet: {error}") from error
-    return _typed(frame.reset_index() if any(frame.index.names) else frame, {})
-
-
-def _statistical(path: Path, kind: str) -> Sheet:
-    import pyreadstat
-
-    try:
-        frame, meta = getattr(pyreadstat, f"read_{kind}")(path, dates_as_pandas_datetime=True)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise DataError(f"It cannot be read as a {path.suffix} file: {error}") from error
-    return _typed(frame, meta.variable_value_labels)
-
-
-def _typed(frame: pd.DataFrame, labels: dict[str, dict[Any, str]]) -> Sheet:
-    columns = []
-    for _, column in frame.reset_index(drop=True).items():
-        kind = pd.api.types.infer_dtype(column)
-        if kind == "string":
-            column = pa.chunked_array([column.fillna("").to_numpy(object)], pa.string())
-        elif kind == "categorical":
-            column = column.cat.as_ordered()  # so that its first level stays the reference
-        elif kind in ("date", "datetime"):
-            column = pd.to_datetime(column)
-        elif column.dtype == object and kind in ("integer", "floating", "decimal", "empty"):
-            column = column.astype(float)
-        columns.append(column)
-    return Sheet(list(map(str, frame.columns)), columns, labels=labels)
+    return typed_sheet((frame.reset_index() if any(frame.index.names) else frame).items(), {}, {})

@@ -15,9 +15,9 @@ from jointsurv.cohort.readers.clean import (
     require_columns,
 )
 from jointsurv.cohort.readers.dates import refuse_numbered_dates
-from jointsurv.cohort.readers.exclusions import FileCohort, Sieve
+from jointsurv.cohort.readers.exclusions import FileCohort, Selection
 from jointsurv.cohort.readers.ids import require_one_spelling, settle_ids
-from jointsurv.errors import DataError, check_option, listing
+from jointsurv.errors import DataError, check_option, listing, plain
 
 
 def read_cohort(
@@ -29,6 +29,7 @@ def read_cohort(
     exit: str | None = None,
     event: str | None = None,
     entry: str | None = None,
+    event_after: str | None = None,
     weight: str | None = None,
     causes: Mapping[str, Any] | None = None,
     unit: str | None = None,
@@ -52,7 +53,7 @@ def read_cohort(
         times, a row for each subject.
     subjects : path, optional
         A row for each subject.
-    id, time, exit, event, entry, weight, causes, unit, origin, after_exit
+    id, time, exit, event, entry, event_after, weight, causes, unit, origin, after_exit
         As in `Cohort`.
     without_visits : {"error", "drop"}
         What to do with subjects who are in the second file only.
@@ -76,11 +77,15 @@ def read_cohort(
     """
     check_option("without_visits", without_visits, ("error", "drop"))
     chosen = FileOptions.of(options, read_cohort)
-    roles = {"time": time, "exit": exit, "event": event, "entry": entry, "weight": weight}
+    roles = {"time": time, "exit": exit, "event": event, "entry": entry}
+    roles |= {"event_after": event_after, "weight": weight}
     given = [name for name in roles.values() if name]
-    named = given + [role for role in ("time", "exit", "event") if roles[role] is None]
+    named = given + [role for role, name in roles.items() if name is None and role != "weight"]
     named += [origin] if isinstance(origin, str) else []
-    by_label = isinstance(causes, Mapping) and any(isinstance(c, str) for c in causes.values())
+    if isinstance(causes, Mapping):
+        causes = {name: plain(codes) for name, codes in causes.items()}
+    listed = causes.values() if isinstance(causes, Mapping) else ()
+    by_label = any(isinstance(code, str) for codes in listed for code in as_list(codes))
     coded = [name for name in named if not (by_label and name == (event or "event"))]
     key = id or "id"
     sources = [(path, chosen)]
@@ -89,6 +94,7 @@ def read_cohort(
     tables = [load(file, own, id=key, named=named, coded=coded) for file, own in sources]
     require_columns(tables, [*given, *as_list(chosen.columns), *as_list(chosen.text)])
 
+    placeholders = {name for table in tables for name in table.attrs["placeholders"]}
     first = tables[0]
     alone = len(tables) == 1 and time is None and (exit == "time" or "time" not in first)
     if alone and id is None and key not in first:
@@ -98,27 +104,43 @@ def read_cohort(
             require_columns([table], [key])
         settle_ids(tables, key)
     if alone and first[key].is_unique:
-        sieve = Sieve(None, first, key)
+        selection = Selection(None, first, key)
     else:
-        sieve = Sieve(first, tables[1] if len(tables) == 2 else None, key)
+        selection = Selection(first, tables[1] if len(tables) == 2 else None, key)
     if unit is None:
         for table in tables:
             for name in table.columns.intersection([time or "time", exit or "exit"]):
                 refuse_numbered_dates(table[name], "; or give unit= if they are times")
-    sieve.exclude(exclude)
+    selection.exclude(exclude)
     if len(tables) == 2:
-        _match(sieve, without_visits)
-    return sieve.cohort(**roles, causes=causes, unit=unit, origin=origin, after_exit=after_exit)
+        _match(selection, without_visits)
+    for name in (time or "time", exit or "exit", entry or "entry", origin):
+        if isinstance(name, str) and name in placeholders:
+            _require_dates(selection, name)
+    return selection.cohort(**roles, causes=causes, unit=unit, origin=origin, after_exit=after_exit)
 
 
-def _match(sieve: Sieve, without_visits: str) -> None:
+def _require_dates(selection: Selection, name: str) -> None:
+    """Raise `DataError` if a column that the cohort needs had a placeholder for someone in it."""
+    for table in (selection.visits, selection.subjects):
+        if table is not None and name in table and table[name].isna().any():
+            ids = listing(table.loc[table[name].isna(), selection.id])
+            raise DataError(
+                f"Column {name!r} has a placeholder such as 9999-12-31, or no date, for ids {ids}. "
+                "Put the true date in the file (for someone still followed, the day when they "
+                "were last seen), or leave them out with exclude=."
+            )
+
+
+def _match(selection: Selection, without_visits: str) -> None:
     visited, listed = (
-        pd.Index(np.asarray(t[sieve.id].unique())) for t in (sieve.visits, sieve.subjects)
+        pd.Index(np.asarray(t[selection.id].unique()))
+        for t in (selection.visits, selection.subjects)
     )
     unvisited, strangers = listed.difference(visited), visited.difference(listed)
     require_one_spelling(visited, listed, "the visits", "the subjects")
     if without_visits == "drop":
-        sieve.drop_subjects("no visit", unvisited)
+        selection.drop_subjects("no visit", unvisited)
     elif len(unvisited) and not len(strangers):
         raise DataError(
             f"Ids {listing(unvisited)} are among the subjects but have no visit. "
