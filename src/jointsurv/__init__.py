@@ -30,6 +30,7 @@ from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.pooling import pool
 from jointsurv.joint.comparison import likelihood_ratio
 from jointsurv.joint.model import joint_model
+from jointsurv.longitudinal.extremes import ExtremesError, without_extremes
 from jointsurv.longitudinal.last_value import last_value
 from jointsurv.longitudinal.mixed import mixed_model
 from jointsurv.prediction.accuracy import accuracy
@@ -45,6 +46,7 @@ __all__ = [
     "CollinearityError",
     "ConvergenceError",
     "DataError",
+    "ExtremesError",
     "FitError",
     "FormulaError",
     "HorizonError",
@@ -76,5 +78,6 @@ __all__ = [
     "seroconversion_windows",
     "simulate",
     "trajectory_distances",
+    "without_extremes",
     "write_table",
 ]

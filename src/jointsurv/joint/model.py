@@ -117,7 +117,7 @@ def joint_model(
     estimated = np.ones(model.effects.shape, dtype=bool)
     estimated[:, : len(associations)] = [[name in own for name in associations] for own in chosen]
     free = np.setdiff1d(np.arange(model.size), model.effects[~estimated])
-    factor = mixed.groups[0].solution.profile.factor
+    factor = mixed.groups[0].solution.scaled_factor
     optimum = maximise(model, follow_up, factor, free, _parameter_names(model, cohort, terms))
 
     options = {"baseline": baseline, "knots": knots, "association": association}
@@ -151,7 +151,7 @@ def _read_marker(marker: Any, cohort: Cohort) -> MixedFit:
             "markers, use cox."
         )
     mixed = markers[0]
-    if mixed.call.by is not None:
+    if mixed.by is not None:
         raise OptionError(
             "A joint model takes one mixed model for everyone. In place of by=, put the group in "
             "its formula, as in 'y ~ time * group'."
@@ -235,7 +235,7 @@ def _standards(
 ) -> tuple[Array, Array]:
     """The mean and standard deviation of each term of the hazard, at the exit times."""
     centre, scale = [], []
-    factor = mixed.groups[0].solution.profile.factor
+    factor = mixed.groups[0].solution.scaled_factor
     for name in associations:
         forms = (marker.time_part(name, mixed.cohort.exit_time) * parts) @ marker.transform
         between = ((forms[:, 1 + marker.n_fixed :] @ factor) ** 2).sum(axis=1).mean()

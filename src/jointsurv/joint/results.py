@@ -312,7 +312,7 @@ class JointFit(Estimates):
             hazards["hazard ratio"] = np.exp(self.coef)
         tables = {
             "Hazard": hazards,
-            f"Marker: {self.marker.call.formula}": self.longitudinal.tidy(),
+            f"Marker: {self.marker.formula}": self.longitudinal.tidy(),
             "Random effects and error": self.longitudinal.components,
         }
         notes = [

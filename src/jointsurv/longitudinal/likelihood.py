@@ -78,6 +78,10 @@ class Statistics:
     counts: Array
     weights: Array
     restricted: bool
+    to_fixed: Array  # from the orthonormal scale to the data's
+    to_random: Array
+    least_squares: Array  # the coefficients that y is the residual from
+    spread: float  # the unit of y
 
     @property
     def dof(self) -> float:
@@ -127,11 +131,11 @@ class Profile:
         """The derivatives of α and of Ψ in each subject's weight, subjects first."""
         data, local, contrast = self.data, self._local, self.contrast
         # Qᵢ·contrast, where Qᵢ = Aᵢ′Vᵢ⁻¹Aᵢ is the subject's share of the normal equations.
-        pulled = np.add.reduceat(data.rest * (contrast @ data.rest), data.first, axis=1)
-        pulled += np.einsum("abn,an->bn", self.columns, contrast @ self.columns)
+        equations = np.add.reduceat(data.rest * (contrast @ data.rest), data.first, axis=1)
+        equations += np.einsum("abn,an->bn", self.columns, contrast @ self.columns)
         mixed = local.directions @ local.slopes.reshape(-1, len(data.first))
-        mixed += 2 * data.dof / self.rss * local.contrast_change @ pulled
-        share = data.counts - data.dof * (contrast @ pulled) / self.rss
+        mixed += 2 * data.dof / self.rss * local.contrast_change @ equations
+        share = data.counts - data.dof * (contrast @ equations) / self.rss
         mixed += np.outer(local.rss_change / self.rss, share)
         if data.restricted:
             for row, change in zip(mixed, local.inverse_change, strict=True):
@@ -139,7 +143,7 @@ class Profile:
                 row += np.einsum("abn,abn->n", change @ self.columns, self.columns)
         # On a boundary Λ has directions that leave Ψ unchanged, hence the pseudo-inverse.
         of_factor = -np.linalg.pinv(local.hessian, 1e-12, hermitian=True) @ mixed
-        of_alpha = self.inverse @ pulled - local.contrast_change.T @ of_factor
+        of_alpha = self.inverse @ equations - local.contrast_change.T @ of_factor
         size = len(self.factor)
         return of_alpha[:-1].T, (of_factor.T @ local.directions).reshape(-1, size, size)
 
@@ -164,14 +168,14 @@ class _Derivatives:
         self.gradient = self.directions @ slope.ravel()
 
         change = -np.einsum("sac,abcd->sbd", steps, _pair_sums(remainder, remainder, data.weights))
-        pushed = change @ at.contrast
-        self.rss_change = pushed @ at.contrast
-        self.contrast_change = -pushed @ at.inverse
+        normal_change = change @ at.contrast
+        self.rss_change = normal_change @ at.contrast
+        self.contrast_change = -normal_change @ at.inverse
         self.inverse_change = -at.inverse @ change @ at.inverse
         pairs = _pair_sums(precision, 2 * spread - precision, data.weights)
         self.hessian = (
             np.einsum("sda,abcd->sbc", steps, pairs).reshape(len(rows), -1) @ self.directions.T
-            + 2 * scale * self.contrast_change @ pushed.T
+            + 2 * scale * self.contrast_change @ normal_change.T
             - scale / at.rss * np.outer(self.rss_change, self.rss_change)
             + data.restricted * np.einsum("sab,tab->st", self.inverse_change, change)
             + 2 * slope[rows][:, rows] * (columns[:, None] == columns)
@@ -186,40 +190,36 @@ def _pair_sums(left: Array, right: Array, weights: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A fitted mixed model on the scale of the data.
+    """A mixed model's parameters on the scale of the data.
 
     Attributes
     ----------
-    alpha, alpha_covariance, sigma, loglik
-    factor : ndarray
-        Λ, such that the random effects have covariance σ²ΛΛ′.
-    effects : ndarray
-        Predicted random effects, a row for each subject.
+    alpha, alpha_covariance, sigma, loglik, restricted, convergence
+    scaled_factor : ndarray
+        Λ on the scale where the random effects' design is orthonormal.
+    to_fixed, to_random : ndarray
+        From the orthonormal scale to the data's.
     """
 
     alpha: Array
     alpha_covariance: Array
     sigma: float
-    factor: Array
+    scaled_factor: Array
     loglik: float
-    effects: Array
+    restricted: bool
     convergence: Convergence
-    profile: Profile
-    to_fixed: Array  # from the orthonormal scale to the data's
+    to_fixed: Array
     to_random: Array
 
-    @cached_property
-    def influence(self) -> tuple[Array, Array]:
-        """The derivatives of α and of Ψ = ΛΛ′ in each subject's weight."""
-        of_alpha, of_psi = self.profile.influence()
-        both_sides = np.kron(self.to_random, self.to_random)
-        of_psi = (of_psi.reshape(len(of_psi), -1) @ both_sides.T).reshape(of_psi.shape)
-        return of_alpha @ self.to_fixed.T, of_psi
+    @property
+    def factor(self) -> Array:
+        """Λ, such that the random effects have covariance σ²ΛΛ′."""
+        return self.to_random @ self.scaled_factor
 
     @property
     def rank(self) -> int:
         """The number of directions in which the random effects vary."""
-        return int((np.linalg.svd(self.profile.factor, compute_uv=False) > NEGLIGIBLE).sum())
+        return int((np.linalg.svd(self.scaled_factor, compute_uv=False) > NEGLIGIBLE).sum())
 
 
 def _orthonormal(columns: Array, weights: Array) -> tuple[Array, Array]:
@@ -229,6 +229,24 @@ def _orthonormal(columns: Array, weights: Array) -> tuple[Array, Array]:
         step = np.linalg.inv(np.linalg.cholesky((columns * weights) @ columns.T))
         columns, transform = step @ columns, step @ transform
     return columns, transform.T
+
+
+def _statistics(
+    fixed: Array, random: Array, response: Array, first: Array, weights: Array, restricted: bool
+) -> Statistics:
+    counts = np.diff(first, append=len(response))
+    share = np.repeat(weights, counts) / (weights @ counts)
+    x, to_fixed = _orthonormal(fixed.T, share)
+    z, to_random = _orthonormal(random.T, share)
+    least_squares = x @ (share * response)
+    residual = response - least_squares @ x
+    spread = np.sqrt(share @ residual**2)
+    if spread <= 1e-12 * np.sqrt(share @ response**2):
+        raise FitError("The fixed effects explain the marker exactly, so it has no variance.")
+    upper, rest = _decompose(z, np.vstack([x, residual / spread]), first, counts)
+    within = (rest * np.repeat(weights, counts)) @ rest.T
+    scale = to_fixed, to_random, least_squares, spread
+    return Statistics(upper, rest, within, first, counts, weights, restricted, *scale)
 
 
 def fit_mixed(
@@ -244,19 +262,9 @@ def fit_mixed(
         Each subject's first row and weight.
     restricted : bool
     """
-    counts = np.diff(first, append=len(response))
-    share = np.repeat(weights, counts) / (weights @ counts)
-    x, to_fixed = _orthonormal(fixed.T, share)
-    z, to_random = _orthonormal(random.T, share)
-    least_squares = x @ (share * response)
-    residual = response - least_squares @ x
-    spread = np.sqrt(share @ residual**2)
-    if spread <= 1e-12 * np.sqrt(share @ response**2):
-        raise FitError("The fixed effects explain the marker exactly, so it has no variance.")
-    upper, rest = _decompose(z, np.vstack([x, residual / spread]), first, counts)
-    within = (rest * np.repeat(weights, counts)) @ rest.T
-    data = Statistics(upper, rest, within, first, counts, weights, restricted)
-    if restricted and weights.sum() < min(len(weights) / 2, 10 * len(x)) or data.dof <= 0:
+    data = _statistics(fixed, random, response, first, weights, restricted)
+    to_fixed, spread = data.to_fixed, data.spread
+    if restricted and weights.sum() < min(len(weights) / 2, 10 * len(to_fixed)) or data.dof <= 0:
         raise FitError(
             f"REML takes the weights for numbers of people, and they sum to {weights.sum():.3g}. "
             "Rescale them to a mean of one, or use method='ml'."
@@ -266,17 +274,27 @@ def fit_mixed(
     deviance = at.deviance + data.dof * (1 + np.log(2 * np.pi * spread**2))
     deviance -= 2 * restricted * np.linalg.slogdet(to_fixed)[1]
     return Solution(
-        alpha=to_fixed @ (least_squares - spread * at.contrast[:-1]),
+        alpha=to_fixed @ (data.least_squares - spread * at.contrast[:-1]),
         alpha_covariance=variance * spread**2 * to_fixed @ at.inverse[:-1, :-1] @ to_fixed.T,
         sigma=float(spread * np.sqrt(variance)),
-        factor=to_random @ at.factor,
+        scaled_factor=at.factor,
         loglik=float(-deviance / 2),
-        effects=spread * (to_random @ at.effects).T,
+        restricted=restricted,
         convergence=convergence,
-        profile=at,
         to_fixed=spread * to_fixed,
-        to_random=to_random,
+        to_random=data.to_random,
     )
+
+
+def weight_derivatives(
+    solution: Solution, fixed: Array, random: Array, response: Array, first: Array, weights: Array
+) -> tuple[Array, Array]:
+    """The derivatives of α and of Ψ = ΛΛ′ in each subject's weight, given the data of the fit."""
+    data = _statistics(fixed, random, response, first, weights, solution.restricted)
+    of_alpha, of_psi = Profile(data, solution.scaled_factor).influence()
+    both_sides = np.kron(solution.to_random, solution.to_random)
+    of_psi = (of_psi.reshape(len(of_psi), -1) @ both_sides.T).reshape(of_psi.shape)
+    return of_alpha @ solution.to_fixed.T, of_psi
 
 
 def _maximise(data: Statistics) -> tuple[Profile, Convergence]:

@@ -15,6 +15,7 @@ from jointsurv.errors import (
     checks_keywords,
 )
 from jointsurv.longitudinal.likelihood import NEGLIGIBLE, Solution, fit_mixed
+from jointsurv.longitudinal.model import MixedModel
 from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Specification
 from jointsurv.longitudinal.results import MixedCall, MixedFit
 from jointsurv.numerics import Array
@@ -85,8 +86,10 @@ def mixed_model(
             solution = _solve(model, own, cohort.weights, method)
         except FitError as error:
             raise error if by is None else type(error)(f"In group {label!r}: {error}") from None
-        groups.append(MixedGroup(label, own, solution, own.subject[own.first]))
-    return MixedFit.of(cohort, MixedCall(formula, random, method, by), model, groups)
+        groups.append(MixedGroup(label, own, solution, cohort.weights))
+    options = {"formula": formula, "random": random, "method": method, "by": by}
+    fitted = MixedModel.of(model, cohort, groups)
+    return MixedFit.of(MixedCall(mixed_model, options), fitted, cohort, groups)
 
 
 def _solve(model: Specification, data: Measurements, weights: Array, method: str) -> Solution:
@@ -101,14 +104,7 @@ def _solve(model: Specification, data: Measurements, weights: Array, method: str
         ("random", model.random, data.random),
     ):
         require_independent(matrix.T @ matrix, design.names, f"{kind} effect", 1e-14)
-    solution = fit_mixed(
-        data.fixed,
-        data.random,
-        data.response,
-        first,
-        weights[data.subject[first]],
-        restricted=method == "reml",
-    )
+    solution = fit_mixed(*data.arrays(weights), restricted=method == "reml")
     solution.convergence.require("mixed model")
     boundary = boundary_names(solution.factor, solution.rank, data.random, model.random.names)
     return replace(solution, convergence=replace(solution.convergence, boundary=boundary))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Design
 from jointsurv.cohort.formulas import Expression, measurements, visit_rows
-from jointsurv.longitudinal.likelihood import Solution, shrinkage
-from jointsurv.longitudinal.paths import Path, SeparatedDesign, separate
+from jointsurv.longitudinal.likelihood import Solution, shrinkage, weight_derivatives
+from jointsurv.longitudinal.paths import Path, SeparatedDesign, Source, separate
 from jointsurv.numerics import Array
 
 
@@ -40,6 +41,11 @@ class Measurements:
 
     def take(self, rows: Array) -> "Measurements":
         return Measurements(*(values[rows] for values in vars(self).values()))
+
+    def arrays(self, weights: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """What the likelihood takes, given the weight of every subject of the cohort."""
+        first = self.first
+        return self.fixed, self.random, self.response, first, weights[self.subject[first]]
 
 
 def measure(model: Specification, cohort: Cohort) -> Measurements:
@@ -71,7 +77,7 @@ class Predictor:
         self.z = (data.random @ solution.to_random).T
         self.rows = np.arange(len(data.time)) if history else self.first
         self.gram = self._sums(self.z[:, None] * self.z)
-        self.shrink = shrinkage(self.gram, solution.profile.factor)[0]
+        self.shrink = shrinkage(self.gram, solution.scaled_factor)[0]
         self.score = self._sums(self.z * (data.response - data.fixed @ solution.alpha))
         self.scaled_effects = np.einsum("abn,bn->an", self.shrink, self.score)
 
@@ -105,12 +111,22 @@ class Predictor:
 
 @dataclass(frozen=True, eq=False)
 class MixedGroup:
-    """A group's measurements and solution, and the positions of the subjects it was fitted to."""
+    """A group's parameters, with its members' measurements and their cohort's weights."""
 
     label: Any
     data: Measurements
     solution: Solution
-    subjects: Array
+    weights: Array
+
+    @property
+    def subjects(self) -> Array:
+        """The positions of the members who were measured."""
+        return self.data.subject[self.data.first]
+
+    @cached_property
+    def influence(self) -> tuple[Array, Array]:
+        """For a group that was fitted, the derivatives of α and of Ψ in each member's weight."""
+        return weight_derivatives(self.solution, *self.data.arrays(self.weights))
 
 
 def path_design(model: Specification, cohort: Cohort) -> SeparatedDesign:
@@ -119,43 +135,49 @@ def path_design(model: Specification, cohort: Cohort) -> SeparatedDesign:
 
 
 class PathPredictor:
-    """The path x(t)′α + z(t)′b(t) of the subjects of `new`, from a model fitted to `cohort`."""
+    """The path x(t)′α + z(t)′b(t) of the subjects of `cohort`, who make up `groups`."""
 
     def __init__(
-        self,
-        model: Specification,
-        cohort: Cohort,
-        new: Cohort,
-        groups: Sequence[MixedGroup],
-        history: bool,
+        self, model: Specification, cohort: Cohort, groups: Sequence[MixedGroup], history: bool
     ) -> None:
-        self.cohort, self.groups, self.n_fixed = cohort, groups, len(model.fixed.columns)
-        self.design = path_design(model, new)
+        self.labels, self.n_fixed = [group.label for group in groups], len(model.fixed.columns)
+        self.design = path_design(model, cohort)
         self.predictors = [Predictor(group.data, group.solution, history) for group in groups]
         subject = np.concatenate([p.data.subject[p.rows] for p in self.predictors])
         self.order = np.argsort(subject, kind="stable")
         self.subject = subject[self.order]
-        self.scale = self.design.subject_part(new).T.take(subject, axis=1)
+        self.scale = self.design.subject_part(cohort).T.take(subject, axis=1)
 
-    def path(self) -> Path:
+    def path(self, source: Source | None = None) -> Path:
         parameters = [
             np.vstack([np.repeat(p.solution.alpha[:, None], len(p.rows), axis=1), p.effects.T])
             for p in self.predictors
         ]
         terms = (self.scale * np.hstack(parameters)).take(self.order, axis=1)
         start = np.concatenate([p.data.time[p.rows] for p in self.predictors])[self.order]
-        return Path(self.subject, start, self.design.on_basis(terms.T), self.design.basis, self)
+        return Path(self.subject, start, self.design.on_basis(terms.T), self.design.basis, source)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSource:
+    """The cohort and groups that a model was fitted to, as the source of a predicted path."""
+
+    cohort: Cohort
+    groups: Sequence[MixedGroup]
+    paths: PathPredictor
 
     def pullback(self, gradient: Array) -> Array:
+        paths, fitted = self.paths, {group.label: group for group in self.groups}
         influence = np.zeros((len(self.cohort), gradient.shape[1]))
-        by_group = gradient.take(np.argsort(self.order, kind="stable"), axis=2)
-        of_parameters = by_group[self.design.function] * self.scale[:, None]
-        ends = np.cumsum([len(predictor.rows) for predictor in self.predictors])
-        for group, predictor, own in zip(
-            self.groups, self.predictors, np.split(of_parameters, ends[:-1], axis=2), strict=True
+        by_group = gradient.take(np.argsort(paths.order, kind="stable"), axis=2)
+        of_parameters = by_group[paths.design.function] * paths.scale[:, None]
+        ends = np.cumsum([len(predictor.rows) for predictor in paths.predictors])
+        for label, predictor, own in zip(
+            paths.labels, paths.predictors, np.split(of_parameters, ends[:-1], axis=2), strict=True
         ):
-            of_alpha, of_psi = predictor.pullback(own[self.n_fixed :])
-            of_alpha += own[: self.n_fixed].sum(axis=2)
-            on_alpha, on_psi = group.solution.influence
+            of_alpha, of_psi = predictor.pullback(own[paths.n_fixed :])
+            of_alpha += own[: paths.n_fixed].sum(axis=2)
+            group = fitted[label]
+            on_alpha, on_psi = group.influence
             influence[group.subjects] = on_alpha @ of_alpha + np.tensordot(on_psi, of_psi, 2)
         return influence

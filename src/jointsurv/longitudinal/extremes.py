@@ -1,0 +1,160 @@
+"""The guard that keeps a few wild measurements from deciding a hazard fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort, require_cohort
+from jointsurv.errors import FitError, JointsurvError, OptionError, check_option, checks_keywords
+from jointsurv.longitudinal.paths import Markers, markers_on
+
+EXTREMES = ("error", "keep")
+MOST_SHIFT = 2.0
+MOST_NAMED = 5
+
+REMEDIES = (
+    "Check the values, which the mixed model lists in `.extremes`. Correct them, or remove them "
+    "with cohort = js.without_extremes(cohort, marker), and fit again. If they are "
+    "real, model a transform of the marker, such as its log, or give mixed_model "
+    "family='student'. To use them as they are, pass extremes='keep'."
+)
+
+
+class ExtremesError(FitError):
+    """A few extreme measurements decide a marker's coefficient."""
+
+
+@dataclass(frozen=True, eq=False)
+class ExtremesCheck:
+    """What `guard_extremes` found.
+
+    Attributes
+    ----------
+    shift : float or None
+        The most standard errors by which setting the extremes aside moved a marker's coefficient;
+        None if there were none, or they were kept unchecked.
+    """
+
+    markers: tuple[Any, ...]
+    shift: float | None = None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """A note that names the extreme measurements for a summary, if there are any."""
+        named = describe_extremes(self.markers)
+        if not named:
+            return ()
+        if self.shift is None:
+            return (f"{named} The fit uses all values, unchecked (extremes='keep').",)
+        return (
+            f"{named} The fit uses all values; without these, no marker's coefficient moves by "
+            f"more than {np.ceil(10 * self.shift) / 10:.1f} standard errors.",
+        )
+
+
+def guard_extremes(
+    cohort: Cohort,
+    markers: Sequence[Any],
+    estimates: Callable[[], pd.DataFrame],
+    refit: Callable[[Cohort, list[Any]], pd.DataFrame],
+    extremes: str = "error",
+) -> ExtremesCheck:
+    """Refuse a hazard fit whose markers' coefficients rest on extreme measurements.
+
+    A wild value may inflate a standard error or shrink it, so a coefficient's move is measured in
+    the smaller of its standard errors with and without the extremes.
+
+    Parameters
+    ----------
+    cohort : Cohort
+    markers : sequence
+        The fit's markers, fitted to `cohort`. Those that are not mixed models have no extremes.
+    estimates : callable
+        Gives the `estimate` and `se` of the coefficients that involve a marker.
+    refit : callable
+        From a cohort and its markers, both without the extremes, to a table with the same rows
+        or more. Neither function is called unless there are extremes to check.
+    extremes : {"error", "keep"}
+
+    Raises
+    ------
+    ExtremesError
+        If a coefficient moves by over two standard errors, or cannot be estimated without them.
+    """
+    check_option("extremes", extremes, EXTREMES)
+    markers = tuple(markers)
+    named = "" if extremes == "keep" else describe_extremes(markers)
+    if not named:
+        return ExtremesCheck(markers)
+    fitted, cleaned = estimates(), without_extremes(cohort, markers)
+    try:
+        without = refit(cleaned, [each.refit(cleaned) for each in markers])
+    except JointsurvError as error:
+        reason = f"{named} Without them the model cannot be fitted: {error}"
+        raise ExtremesError(f"{reason} {REMEDIES}") from error
+    without = without.reindex(fitted.index)
+    shifts = (fitted["estimate"] - without["estimate"]).abs() / np.fmin(fitted["se"], without["se"])
+    place = int(np.argmax(shifts.fillna(np.inf).to_numpy()))
+    if not shifts.iloc[place] <= MOST_SHIFT:
+        raise ExtremesError(
+            f"{named} Without them the coefficient of {fitted.index[place]!r} moves from "
+            f"{fitted['estimate'].iloc[place]:.3g} to {without['estimate'].iloc[place]:.3g}, "
+            f"which is {shifts.iloc[place]:.1f} standard errors. {REMEDIES}"
+        )
+    return ExtremesCheck(markers, float(shifts.iloc[place]))
+
+
+def _screened(markers: Sequence[Any]) -> list[Any]:
+    return [marker for marker in markers if hasattr(type(marker), "extremes")]
+
+
+@checks_keywords
+def without_extremes(cohort: Cohort, marker: Markers) -> Cohort:
+    """The cohort with the extreme measurements of one or more markers made missing.
+
+    Parameters
+    ----------
+    cohort : Cohort
+        It is not modified. Its visits and their other columns all stay.
+    marker : fit of `mixed_model`, or a list of markers
+        A hazard model that is given them with the new cohort refits them to it.
+
+    Examples
+    --------
+    >>> js.cox(js.without_extremes(pbc, albumin), "age", marker=albumin)  # doctest: +SKIP
+    """
+    require_cohort(cohort)
+    markers = _screened(markers_on(cohort, marker)[0])
+    if not markers:
+        raise OptionError("without_extremes needs a fit of mixed_model, or a list that has one.")
+    columns: dict[str, pd.Series] = {}
+    for each in markers:
+        extreme = np.zeros(len(cohort.visits), dtype=bool)
+        extreme[each.extremes.index] = True
+        read = [name for name in each.expression.variables if name != cohort.roles.time]
+        # A column that is constant for each subject, such as a baseline, is not the measurement.
+        names = [name for name in read if name not in cohort.subjects.columns] or read
+        for name in names if extreme.any() else ():
+            columns[name] = columns.get(name, cohort.visits[name]).mask(extreme)
+    return cohort.with_columns(visits=columns) if columns else cohort
+
+
+def describe_extremes(markers: Sequence[Any]) -> str:
+    """Sentences that name the markers' extreme measurements; empty if there are none."""
+    tables = [(marker.name, marker.extremes) for marker in _screened(markers)]
+    return " ".join(name_extremes(name, table) for name, table in tables if len(table))
+
+
+def name_extremes(marker: str, table: pd.DataFrame) -> str:
+    """A sentence that names the first rows of an `extremes` table by value, id and time."""
+    id_name, time_name = table.columns[:2]
+    rows = zip(table["value"].head(MOST_NAMED), table[id_name], table[time_name], strict=False)
+    named = ", ".join(
+        f"{value:.4g} ({id_name} {subject}, {time_name} {time:.4g})"
+        for value, subject, time in rows
+    )
+    more = f" and {len(table) - MOST_NAMED:,} more" if len(table) > MOST_NAMED else ""
+    return f"Extreme value{'s' * (len(table) > 1)} of {marker}: {named}{more}."

@@ -1,0 +1,151 @@
+"""Finding the measurements that a normal mixed model cannot account for.
+
+An ordinary residual hides a wild value, which inflates σ and drags its subject's own line. So each
+measurement is compared with the population's path, and with the path that its subject's other
+visits predict, under parameters estimated without the extreme ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtrit
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.formulas import Expression, measurements
+from jointsurv.errors import FitError
+from jointsurv.longitudinal.likelihood import Solution, fit_mixed
+from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Predictor
+from jointsurv.numerics import Array
+
+# One normal value in 500 million lies this many standard deviations from its mean.
+LIMIT = 6.0
+MOST_REFITS = 3
+# Extreme values that add less than this share to the variance are not worth a refit.
+SLIGHT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """The extreme rows of some measurements, with what was expected of each."""
+
+    rows: Array
+    expected: Array
+    residual: Array
+
+
+def screen(group: MixedGroup) -> Screening:
+    """Judge a fitted group's measurements, refit without the extreme ones, and judge all again."""
+    data, subjects = group.data, len(group.subjects)
+    # With few subjects the variances are uncertain, so the limit comes from Student's t.
+    limit = max(LIMIT, -stdtrit(subjects - 1, 1e-3 / len(data.time)))
+    solution, aside = group.solution, np.arange(0)
+    found = _judge(data, solution, limit, robust=True)
+    for _ in range(MOST_REFITS):
+        fitted = found.residual[~np.isin(found.rows, aside)]
+        if np.isin(aside, found.rows).all() and fitted @ fitted < SLIGHT * len(data.time):
+            break
+        aside = found.rows
+        kept = data.take(np.delete(np.arange(len(data.time)), aside))
+        try:
+            refitted = fit_mixed(*kept.arrays(group.weights), restricted=solution.restricted)
+            refitted.convergence.require("mixed model")
+        except (FitError, np.linalg.LinAlgError):
+            # The rest cannot be fitted alone, so only the last fit's own variances can be trusted.
+            return _judge(data, solution, limit)
+        solution = refitted
+        found = _judge(data, solution, limit, robust=True)
+    return found
+
+
+def _judge(
+    data: Measurements, solution: Solution, limit: float, *, robust: bool = False
+) -> Screening:
+    """The measurements beyond `limit` from the population's path or from their subject's own.
+
+    With `robust`, standard deviations that the bulk of the residuals show to be inflated are
+    shrunk, so that wild values that were fitted do not mask one another.
+    """
+    expected = data.fixed @ solution.alpha
+    sd = solution.sigma * np.sqrt(1 + ((data.random @ solution.factor) ** 2).sum(axis=1))
+    residual = (data.response - expected) / sd
+    if robust:
+        centre, scale = _bulk(residual)
+        expected, residual = expected + centre * sd, (residual - centre) / scale
+    extreme = np.abs(residual) > limit
+    rows, bulk = np.flatnonzero(~extreme), None if robust else (0.0, 1.0)
+    while len(rows):
+        own = data if len(rows) == len(extreme) else data.take(rows)
+        difference, deleted = _deletion_residuals(own, solution)
+        bulk = bulk or _bulk(deleted)
+        deleted = (deleted - bulk[0]) / bulk[1]
+        # A wild value makes its neighbours look extreme, so a subject loses one at a time.
+        beyond = np.flatnonzero(np.abs(deleted) > limit)
+        beyond = beyond[np.argsort(-np.abs(deleted[beyond]), kind="stable")]
+        subjects, place = np.unique(own.subject[beyond], return_index=True)
+        worst = beyond[place]
+        extreme[rows[worst]], residual[rows[worst]] = True, deleted[worst]
+        expected[rows[worst]] = own.response[worst] - difference[worst]
+        rows = rows[np.isin(own.subject, subjects) & ~extreme[rows]]
+    rows = np.flatnonzero(extreme)
+    return Screening(rows, expected[rows], residual[rows])
+
+
+def _bulk(residuals: Array) -> tuple[float, float]:
+    """The centre and scale of standardised residuals: (0, 1) unless they are grossly too small.
+
+    The spread is read from the nearest three quarters, and doubled so that a marker whose tails
+    are merely heavy keeps the model's own scale.
+    """
+    middle, upper = len(residuals) // 2, 3 * len(residuals) // 4
+    centre = np.partition(residuals, middle)[middle]
+    scale = 2 * np.partition(np.abs(residuals - centre), upper)[upper] / ndtri(7 / 8)
+    return (centre, scale) if 0 < scale < 1 else (0.0, 1.0)
+
+
+def _deletion_residuals(data: Measurements, solution: Solution) -> tuple[Array, Array]:
+    """Each value less its prediction from the subject's other visits, and that over its SD.
+
+    With e the ordinary residual and h = z′Kz its leverage, they are e/(1 - h) and e/(σ√(1 - h)).
+    """
+    predictor = Predictor(data, solution, history=False)
+    z, counts = predictor.z, np.diff(predictor.first, append=len(data.time))
+    own = (z * np.repeat(predictor.scaled_effects, counts, axis=1)).sum(axis=0)
+    residual = data.response - data.fixed @ solution.alpha - own
+    leverage = np.einsum("an,abn,bn->n", z, np.repeat(predictor.shrink, counts, axis=2), z)
+    # Nearer one than this, the leverage of a very precise marker is mostly rounding.
+    free = np.maximum(1 - leverage, 1e-6)
+    return residual / free, residual / (solution.sigma * np.sqrt(free))
+
+
+def extremes_table(
+    response: Expression, cohort: Cohort, groups: Sequence[MixedGroup]
+) -> pd.DataFrame:
+    """The fitted groups' extreme measurements, the most extreme first, by row of `visits`."""
+    found = [screen(group) for group in groups]
+    visit, value = np.arange(0), np.empty(0)
+    if any(len(own.rows) for own in found):
+        measured, values = measurements(response, cohort)
+        subject = cohort.visit_subject[measured]
+        rows = np.concatenate(
+            [
+                np.flatnonzero(np.isin(subject, group.subjects))[own.rows]
+                for group, own in zip(groups, found, strict=True)
+            ]
+        )
+        visit, value = measured[rows], values[rows]
+    residual = np.concatenate([own.residual for own in found])
+    order = np.argsort(-np.abs(residual), kind="stable")
+    visit = visit[order]
+    table = {
+        cohort.roles.id: cohort.ids[cohort.visit_subject[visit]],
+        cohort.roles.time: cohort.visit_time[visit],
+        "value": value[order],
+        "expected": np.concatenate([own.expected for own in found])[order],
+        "residual": residual[order],
+    }
+    for name in () if response.is_column else response.variables:
+        if name in cohort.visits.columns:
+            table.setdefault(name, cohort.visits[name].array[visit])
+    return pd.DataFrame(table, pd.Index(visit, name="visit"))
