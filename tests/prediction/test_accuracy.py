@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lifelines import KaplanMeierFitter
 from numpy.testing import assert_allclose
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
@@ -54,12 +53,13 @@ def test_by_hand(by_hand):
 
 
 def test_against_scikit_learn_with_lifelines_weights():
+    lifelines = pytest.importorskip("lifelines")
     cohort = js.simulate.joint_design(n=400).sample(0)
     risk = 1 / (1 + np.exp(-cohort.visits.groupby("id")["marker"].first().round(1)))
     result = js.accuracy(cohort, risk, **WINDOW, censoring="trt")
     table = cohort.subjects.assign(risk=risk, weight=0.0).query("exit > 1")
     for _, own in table.groupby("trt"):
-        curve = KaplanMeierFitter().fit(own["exit"], 1 - own["event"])
+        curve = lifelines.KaplanMeierFitter().fit(own["exit"], 1 - own["event"])
         known = (own["event"] == 1) | (own["exit"] > 4)
         table.loc[own.index, "weight"] = known / curve.predict(own["exit"].clip(upper=4)).to_numpy()
     case = (table["event"] == 1) & (table["exit"] <= 4)
@@ -92,7 +92,7 @@ def test_bad_input(by_hand, pbc):
     for bad, message in (
         (risk.drop("e"), "no risk for ids 'e'"),
         (risk * 2, "from 0 to 1, and do not for ids 'b', 'c', 'd'"),
-        (pd.concat([risk, risk[["b"]]]), "more than one risk for ids 'b'"),
+        (pd.concat([risk, risk[["b"]]]), "more than one value for ids 'b'"),
     ):
         with pytest.raises(js.DataError, match=message):
             js.accuracy(by_hand, bad, **options)
@@ -149,3 +149,103 @@ def test_folds_do_not_depend_on_ids_or_workers(pbc, rebuild):
     first = js.cross_validate(pbc, model, **WINDOW)
     assert_allclose(js.cross_validate(renamed, model, **WINDOW, n_jobs=2).coef, first.coef)
     assert not js.cross_validate(pbc, model, **WINDOW, seed=1).folds.equals(first.folds)
+
+
+def test_row_numbers_are_not_ids(pbc):
+    table, fit = pbc.subjects.reset_index(), js.cox(pbc, "age")
+    with pytest.raises(js.DataError, match="row numbers"):
+        js.accuracy(pbc, table["age"] / 100, **WINDOW)
+    for score in (js.accuracy, js.cross_validate):
+        with pytest.raises(js.DataError, match="row numbers"):
+            score(pbc, fit, **WINDOW, censoring=table["trt"])
+    with pytest.raises(js.DataError, match="row numbers"):
+        js.cross_validate(pbc, lambda _, held: held.subjects.reset_index()["age"] / 100, **WINDOW)
+    advised = js.accuracy(pbc, table.set_index("id")["age"] / 100, **WINDOW)
+    assert advised.coef["model", "AUC"] == pytest.approx(
+        js.accuracy(pbc, fit, **WINDOW).coef.iloc[0]
+    )
+
+
+def test_events_in_intervals_are_refused_and_the_advice_works():
+    cohort = js.datasets.paquid(interval=True)
+    risk = cohort.subjects["CEP"] / 2
+    for call in (
+        js.kaplan_meier,
+        js.cumulative_incidence,
+        lambda c: js.accuracy(c, risk, landmark=80, horizon=85),
+        lambda c: js.cross_validate(c, lambda *_: risk, landmark=80, horizon=85),
+    ):
+        with pytest.raises(js.DataError, match="with_exact_times"):
+            call(cohort)
+        assert repr(call(cohort.with_exact_times()))
+
+
+@pytest.fixture(scope="module")
+def rivals(pbc):
+    return {"age": js.cox(pbc, "age"), "bili": js.cox(pbc, marker=js.last_value("log(bili)"))}
+
+
+@pytest.mark.parametrize("score", [js.accuracy, js.cross_validate])
+def test_several_landmarks_are_each_scored_as_alone(pbc, rivals, score):
+    together = score(pbc, rivals, landmark=[3, 1], window=3)
+    for landmark in (1, 3):
+        alone = score(pbc, rivals, landmark=landmark, horizon=landmark + 3)
+        assert_allclose(together.at(landmark).tidy(), alone.tidy())
+        assert together.counts.loc[landmark].equals(alone.counts)
+        for view in ("tidy", "table", "calibration"):
+            own = getattr(together, view)().xs(landmark, level="landmark")
+            assert_allclose(own, getattr(alone, view)())
+        assert_allclose(together.versus("age").xs(landmark, level="landmark"), alone.versus("age"))
+    again = js.accuracy(pbc, together.risks, landmark=[3, 1], horizon=[6, 4])
+    assert_allclose(again.coef, together.coef)
+    assert "(3, 6]" in repr(together)
+    drawn = together.plot(reference="age")[0].lines[0].get_ydata()
+    assert_allclose(drawn, together.versus("age")["estimate"]["bili", :, "AUC"].sort_index())
+    assert len(together.plot()) == len(alone.plot(reference="age")) == 3
+    plt.close("all")
+
+
+def test_the_mean_difference_allows_for_subjects_in_several_windows(pbc, rivals):
+    when, few = {"landmark": [1, 2, 3], "window": 4}, pbc.select(range(1, 41))
+    risks = js.accuracy(few, rivals, **when).risks
+
+    def mean(weights):
+        return js.accuracy(few.with_weights(weights), risks, **when).versus("age", average=True)
+
+    at = mean(np.ones(40))
+    moved = [mean(1 + step)["estimate"] - at["estimate"] for step in 1e-7 * np.eye(40)]
+    assert_allclose(at["se"], np.linalg.norm(moved, axis=0) / 1e-7, rtol=1e-5)
+    each = js.accuracy(few, risks, **when).versus("age")["estimate"]
+    assert_allclose(at["estimate"], each.groupby("measure", sort=False).mean())
+
+
+def test_models_that_rank_alike_do_not_differ_in_auc(pbc):
+    risk = pbc.subjects["age"] / 100
+    paired = js.accuracy(pbc, {"a": risk, "b": risk / 2, "none": 0 * risk}, **WINDOW).versus("a")
+    assert paired.loc[("b", "AUC"), ["estimate", "se"]].tolist() == [0, 0]
+    assert paired["se"].isna().tolist() == [False] * 7 + [True]
+
+
+def test_a_function_is_told_its_landmark(pbc):
+    def model(training, held, landmark, horizon):
+        assert held.visit_time.max() <= landmark == horizon - 2
+        return pd.Series(landmark / 10, held.ids)
+
+    risks = js.cross_validate(pbc, model, landmark=[1, 2], window=2).risks["model"]
+    assert_allclose(risks, risks.index.get_level_values("landmark") / 10)
+
+
+@pytest.mark.parametrize(
+    ("when", "message"),
+    [
+        ({"landmark": 1}, "either horizon="),
+        ({"landmark": 1, "horizon": 3, "window": 2}, "either horizon="),
+        ({"landmark": [1, 1], "window": 2}, "twice"),
+        ({"landmark": [], "window": 2}, "empty"),
+        ({"landmark": [1, 2, 3], "horizon": [4, 5]}, "one for each"),
+        ({"landmark": 1, "window": 0}, "positive"),
+    ],
+)
+def test_bad_windows(pbc, rivals, when, message):
+    with pytest.raises(js.OptionError, match=message):
+        js.accuracy(pbc, rivals, **when)

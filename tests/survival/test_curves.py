@@ -21,15 +21,16 @@ COLUMNS = {
 }
 
 
-@pytest.mark.parametrize("name", ["lung", "veteran"])
+@pytest.mark.parametrize("name", ["lung", "veteran", "paquid_left_truncated"])
 def test_kaplan_meier_agrees_with_survfit(name):
-    fit, expected = js.kaplan_meier(getattr(js.datasets, name)()), reference(f"km_{name}")
+    cohort = getattr(js.datasets, name.split("_")[0])()
+    fit, expected = js.kaplan_meier(cohort), reference(f"km_{name}")
     assert_allclose(fit.tidy().index, expected["time"])
     for ours, theirs in COLUMNS.items():
         assert_allclose(fit.tidy()[ours], np.array(expected[theirs], float), atol=1e-8)
     for percent in ("25", "50", "75"):
         quantiles = [expected["quantiles"][key][percent] for key in ("quantile", "lower", "upper")]
-        assert_allclose(fit.quantile(int(percent) / 100).iloc[0], quantiles)
+        assert_allclose(fit.quantile(int(percent) / 100).iloc[0], np.array(quantiles, float))
 
 
 @pytest.mark.filterwarnings("ignore:It looks like your weights")

@@ -10,6 +10,7 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.cohort.tables import as_numbers
+from jointsurv.cohort.times import read_time
 from jointsurv.errors import (
     DataError,
     OptionError,
@@ -18,12 +19,17 @@ from jointsurv.errors import (
     checks_keywords,
     listing,
 )
-from jointsurv.inference.estimates import Estimates, influence_covariance, normal_quantile
-from jointsurv.numerics import Array
-from jointsurv.prediction.window import Window
+from jointsurv.inference.estimates import (
+    Estimates,
+    influence_covariance,
+    normal_quantile,
+    wald_table,
+)
+from jointsurv.prediction.measures import MEASURES, calibration_groups, measures
+from jointsurv.prediction.window import Window, windows_of
 from jointsurv.report.summary import Summary
 
-MEASURES = ("AUC", "Brier", "scaled Brier", "observed/expected")
+LEVELS = ["model", "landmark", "measure"]
 
 
 @checks_keywords
@@ -31,8 +37,9 @@ def accuracy(
     cohort: Cohort,
     risk: Any,
     *,
-    landmark: float,
-    horizon: float,
+    landmark: Any,
+    horizon: Any = None,
+    window: Any = None,
     cause: str | None = None,
     censoring: Grouping | None = None,
 ) -> "Accuracy":
@@ -52,10 +59,12 @@ def accuracy(
     ----------
     cohort : Cohort
         A model flatters itself on the cohort that it was fitted to; see `cross_validate`.
-    risk : Series by id, fit of `cox` or `joint_model`, or a mapping or DataFrame of these by name
+    risk : Series by id, fit that forecasts, or a mapping or DataFrame of these by name
         Probabilities of the event, not of survival. Those of subjects not at risk are not read.
-    landmark, horizon : float
-        Both on the cohort's time axis.
+        A Series indexed by landmark and id gives each landmark its own.
+    landmark : float or list of float
+    horizon, window : float or list of float
+        Give one: the time on the cohort's axis at which the window ends, or its length.
     cause : str, optional
         Required when the cohort has several.
     censoring : str, list of str or Series, optional
@@ -66,10 +75,14 @@ def accuracy(
     -------
     Accuracy
         Its standard errors allow for the estimated weights, and take the risks as given.
+        `versus` gives intervals for the differences between models.
     """
-    window = Window(cohort, landmark, horizon, cause, censoring)
-    risks = {name: risks_of(given, window, name) for name, given in by_name(risk).items()}
-    return Accuracy.of(window, pd.DataFrame(risks))
+    windows, named = windows_of(cohort, landmark, horizon, window, cause, censoring), by_name(risk)
+    risks = [
+        pd.DataFrame({name: risks_of(given, each, name) for name, given in named.items()})
+        for each in windows
+    ]
+    return Accuracy.of(windows, risks, several=pd.api.types.is_list_like(landmark))
 
 
 def by_name(models: Any) -> dict[Any, Any]:
@@ -91,17 +104,17 @@ def risks_of(given: Any, window: Window, name: Any, cohort: Cohort | None = None
         given = table["incidence"].set_axis(cohort.ids)
     if not isinstance(given, pd.Series):
         raise OptionError(
-            f"The risks of {name!r} should be a Series indexed by id, or a fit of cox or "
-            f"joint_model, not {type(given).__name__}."
+            f"The risks of {name!r} should be a Series indexed by id, or a fit of cox, "
+            f"landmark_model or joint_model, not {type(given).__name__}."
         )
-    if given.index.has_duplicates:
-        repeated = listing(given.index[given.index.duplicated()])
-        raise DataError(f"{name!r} has more than one risk for ids {repeated}.")
-    values = as_numbers(given.reindex(cohort.ids).rename(name), cohort.ids)
+    if given.index.names[0] == "landmark" and given.index.nlevels == 2:
+        given = given[given.index.get_level_values(0) == window.label].droplevel(0)
+    values = as_numbers(cohort.by_subject(given, f"The risk of {name!r}").rename(name), cohort.ids)
     if np.isnan(values).any():
         raise DataError(
             f"{name!r} has no risk for ids {listing(cohort.ids[np.isnan(values)])}, who are at "
-            "risk at the landmark. Give them one, or leave them out with cohort.select(...)."
+            f"risk at the landmark, {window.landmark:g}. A Cox or landmark model has none for "
+            "those not measured by then. Give them one, or leave them out with cohort.select(...)."
         )
     outside = (values < 0) | (values > 1)
     if outside.any():
@@ -112,89 +125,116 @@ def risks_of(given: Any, window: Window, name: Any, cohort: Cohort | None = None
     return pd.Series(values, cohort.ids)
 
 
-def _measures(risk: Array, case: Array, weight: Array) -> tuple[list[float], list[Array]]:
-    """`MEASURES`, and the derivative of each in the logarithm of each subject's weight."""
-    share = weight / weight.sum()
-    observed, expected = share @ case, share @ risk
-    rank = np.unique(risk, return_inverse=True)[1]
-    cases = np.bincount(rank, share * case) / observed
-    controls = np.bincount(rank, share * ~case) / (1 - observed)
-    # The share of the other kind against whom each subject is ranked rightly; a tie counts half.
-    right = np.where(
-        case, (controls.cumsum() - controls / 2)[rank], (1 - cases.cumsum() + cases / 2)[rank]
-    )
-    auc = share @ (case * right) / observed
-    loss, null = (case - risk) ** 2, observed * (1 - observed)
-    brier = share @ loss
-    of_null = (1 - 2 * observed) * (case - observed)
-    ratio = observed / expected if expected > 0 else np.nan
-    slopes = [
-        (right - auc) / np.where(case, observed, 1 - observed),
-        loss - brier,
-        (brier * of_null / null - (loss - brier)) / null,
-        (case - ratio * risk) * ratio / observed,
-    ]
-    return [auc, brier, 1 - brier / null, ratio], [share * slope for slope in slopes]
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Accuracy(Estimates):
-    """The accuracy of some predicted risks; `coef` is indexed by model and measure.
+    """The accuracy of some predicted risks.
+
+    `coef` is indexed by model and measure, or by model, landmark and measure if the landmarks were
+    given as a list. Its covariance allows for the subjects whom windows and models share.
 
     Attributes
     ----------
     risks : DataFrame
-        A column for each model, and a row for each subject at risk at the landmark.
+        A column for each model, and a row for each subject at risk at each landmark.
     influence : DataFrame
         The derivative of `coef` in each of those subjects' weight.
     folds : Series or None
         After cross-validation, each subject's fold.
     """
 
-    window: Window
+    windows: list[Window]
     risks: pd.DataFrame
     influence: pd.DataFrame
     folds: pd.Series | None
 
     @classmethod
-    def of(cls, window: Window, risks: pd.DataFrame, folds: pd.Series | None = None) -> "Accuracy":
-        """Score checked risks."""
-        scored = [_measures(r.to_numpy(), window.case, window.weight) for _, r in risks.items()]
-        index = pd.MultiIndex.from_product([risks.columns, MEASURES], names=["model", "measure"])
-        coef = pd.Series(np.concatenate([values for values, _ in scored]), index, name="estimate")
-        influence = window.influence(np.vstack([slopes for _, slopes in scored]).T)
-        covariance = influence_covariance(influence, window.cohort.weights)
-        labelled = pd.DataFrame(influence, risks.index, index)
-        return cls(coef, covariance, window, risks, labelled, folds)
-
-    def table(self) -> pd.DataFrame:
-        """The estimates, a row for each model and a column for each measure."""
-        values = self.coef.to_numpy().reshape(-1, len(MEASURES))
-        return pd.DataFrame(values, self.risks.columns.rename("model"), list(MEASURES))
-
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each model and measure: `estimate`, `se`, `lower` and `upper`."""
-        return super().tidy(level).drop(columns=["z", "p"])
+    def of(
+        cls,
+        windows: list[Window],
+        risks: list[pd.DataFrame],
+        *,
+        several: bool,
+        folds: pd.Series | None = None,
+    ) -> "Accuracy":
+        """Score checked risks, a table for each window."""
+        models, labels = risks[0].columns, [window.label for window in windows]
+        sampled = pd.concat([pd.Series(w.cohort.weights, w.cohort.ids) for w in windows])
+        sampled = sampled[~sampled.index.duplicated()]
+        values = np.empty((len(models), len(windows), len(MEASURES)))
+        influence = np.zeros((len(sampled), *values.shape))
+        for place, (window, table) in enumerate(zip(windows, risks, strict=True)):
+            scored = [measures(r, window.case, window.weight) for r in table.to_numpy().T]
+            values[:, place] = [own for own, _ in scored]
+            own = window.influence(np.vstack([slopes for _, slopes in scored]).T)
+            rows = sampled.index.get_indexer(table.index)
+            influence[rows, :, place] = own.reshape(len(own), len(models), -1)
+        index = pd.MultiIndex.from_product([models, labels, MEASURES], names=LEVELS)
+        index = index if several else index.droplevel("landmark")
+        flat = influence.reshape(len(sampled), -1)
+        return cls(
+            pd.Series(values.ravel(), index, name="estimate"),
+            influence_covariance(flat, sampled.to_numpy()),
+            windows,
+            pd.concat(risks, keys=labels, names=["landmark"]) if several else risks[0],
+            pd.DataFrame(flat, sampled.index, index),
+            folds,
+        )
 
     @property
-    def counts(self) -> pd.Series:
-        """The subjects at risk at the landmark, and what became of them by the horizon."""
-        return pd.Series(self.window.counts, name="subjects")
+    def _several(self) -> bool:
+        return "landmark" in self.coef.index.names
 
-    def versus(self, reference: Any, level: float = 0.95) -> pd.DataFrame:
-        """Each other model's measures minus those of `reference`, with paired tests."""
-        check_option("reference", reference, list(self.risks.columns))
-        if self.risks.shape[1] == 1:
+    def at(self, landmark: float) -> "Accuracy":
+        """The result at one of the landmarks."""
+        labels = [window.label for window in self.windows]
+        check_option("landmark", read_time("landmark", landmark), labels)
+        risks = self.risks.loc[landmark] if self._several else self.risks
+        window = self.windows[labels.index(landmark)]
+        return self.of([window], [risks], several=False, folds=self.folds)
+
+    def table(self) -> pd.DataFrame:
+        """The estimates, a row for each model and landmark and a column for each measure."""
+        rows = self.coef.index[:: len(MEASURES)].droplevel("measure")
+        return pd.DataFrame(self.coef.to_numpy().reshape(len(rows), -1), rows, list(MEASURES))
+
+    def _table(self, level: float) -> pd.DataFrame:
+        return super()._table(level).drop(columns=["z", "p"])
+
+    @property
+    def counts(self) -> Any:
+        """Those at risk at the landmark, and what became of them; a row for each of several."""
+        if not self._several:
+            return pd.Series(self.windows[0].counts, name="subjects")
+        labels = pd.Index([window.label for window in self.windows], name="landmark")
+        return pd.DataFrame([window.counts for window in self.windows], labels)
+
+    @checks_keywords
+    def versus(self, reference: Any, level: float = 0.95, *, average: bool = False) -> pd.DataFrame:
+        """Each other model's measures minus those of `reference`, with paired intervals and tests.
+
+        With `average`, the mean difference over the landmarks: one comparison in place of many.
+        """
+        models, count = self.risks.columns, len(self.windows)
+        check_option("reference", reference, list(models))
+        check_option("average", average, (False, True))
+        if len(models) == 1:
             raise OptionError(f"There is no other model to set against {reference!r}.")
-        own = self.risks.columns == reference
-        contrast = np.kron(np.eye(len(own)) - own, np.eye(len(MEASURES)))
-        others = np.repeat(~own, len(MEASURES))
-        contrast = contrast[others]
-        influence = self.influence.to_numpy() @ contrast.T
-        coef = pd.Series(contrast @ self.coef.to_numpy(), self.coef.index[others])
-        covariance = influence_covariance(influence, self.window.cohort.weights)
-        return _Differences(coef, covariance).tidy(level)
+        own, index = models == reference, self.coef.index
+        over_time = np.full((1, count), 1 / count) if average else np.eye(count)
+        rows = np.kron(np.kron((np.eye(len(own)) - own)[~own], over_time), np.eye(len(MEASURES)))
+        index = index[index.get_level_values("model") != reference]
+        index = index.droplevel("landmark").unique() if average and self._several else index
+        # A measure that is undefined for one model, at one landmark, must not spoil the others.
+        known = self.coef.notna().to_numpy()
+        estimate = np.where(rows[:, ~known].any(axis=1), np.nan, rows @ self.coef.fillna(0))
+        variance = np.vecdot(rows @ np.nan_to_num(self.covariance), rows)
+        # Models that rank alike differ in AUC by rounding only.
+        same = variance <= 1e-14 * (rows**2 @ np.nan_to_num(np.diag(self.covariance)))
+        estimate[same & (np.abs(estimate) < 1e-12)] = 0
+        se = np.sqrt(np.where(same, 0, variance)) + 0 * estimate
+        return wald_table(pd.Series(estimate, index), se, level)
 
+    @checks_keywords
     def calibration(self, groups: int = 5, level: float = 0.95) -> pd.DataFrame:
         """The mean `predicted` and the weighted `observed` risk, in groups of rising risk.
 
@@ -202,52 +242,41 @@ class Accuracy(Estimates):
         on the group's effective sample size.
         """
         check_count("groups", groups, 1)
-        window, z, tables = self.window, normal_quantile(level), {}
-        for name, risk in self.risks.items():
-            cuts = np.quantile(risk, np.arange(1, groups) / groups, method="inverted_cdf")
-            columns = {
-                "subjects": 1,
-                "cases": window.case,
-                "sampled": window.cohort.weights,
-                "risk": window.cohort.weights * risk,
-                "weight": window.weight,
-                "square": window.weight**2,
-                "case": window.weight * window.case,
-            }
-            sums = pd.DataFrame(columns).groupby(np.searchsorted(cuts, risk)).sum()
-            observed, size = sums["case"] / sums["weight"], sums["weight"] ** 2 / sums["square"]
-            middle = (observed * size + z**2 / 2) / (size + z**2)
-            margin = z * (size * observed * (1 - observed) + z**2 / 4) ** 0.5 / (size + z**2)
-            table = sums[["subjects", "cases"]].assign(
-                predicted=sums["risk"] / sums["sampled"],
-                observed=observed,
-                lower=(middle - margin).clip(0, observed),
-                upper=(middle + margin).clip(observed, 1),
+        z = normal_quantile(level)
+        tables = {
+            (name, window.label): calibration_groups(
+                (risk.loc[window.label] if self._several else risk).to_numpy(), window, groups, z
             )
-            tables[name] = table.set_axis(pd.RangeIndex(1, len(table) + 1))
-        return pd.concat(tables, names=["model", "group"])
+            for name, risk in self.risks.items()
+            for window in self.windows
+        }
+        table = pd.concat(tables, names=LEVELS[:2])
+        return table if self._several else table.droplevel("landmark")
 
     def summary(self) -> Summary:
         """The measures, with the counts and the size of the censoring weights."""
-        window = self.window
-        known = window.weight > 0
-        facts = {
-            **window.counts,
-            "largest censoring weight": float((window.weight / window.cohort.weights).max()),
-            "effective sample size": window.weight.sum() ** 2 / (window.weight[known] ** 2).sum(),
-        }
-        facts |= {} if self.folds is None else {"cross-validation folds": self.folds.nunique()}
-        title = f"Accuracy for {window.cause} in ({window.landmark:g}, {window.horizon:g}]"
-        return Summary(title, facts, {"": self.tidy()})
+        first, facts = self.windows[0], [window.facts for window in self.windows]
+        folds = {} if self.folds is None else {"cross-validation folds": self.folds.nunique()}
+        if not self._several:
+            title = f"Accuracy for {first.cause} in {first.span}"
+            return Summary(title, facts[0] | folds, {"": self.tidy()})
+        counts = pd.DataFrame(facts, [window.span for window in self.windows], dtype=object).T
+        notes = ("tidy() has the intervals, and versus(model) those of the differences.",)
+        tables = {"": self.table(), "Windows": counts}
+        return Summary(f"Accuracy for {first.cause}", folds, tables, notes)
 
-    def plot(self, **options: Any) -> Any:
-        """Draw `calibration`, a panel for each model; `groups=` sets the number of points."""
-        from jointsurv.prediction.plots import calibration_plot
+    @checks_keywords
+    def plot(self, *, groups: int = 5, reference: Any = None) -> Any:  # type: ignore[override]
+        """Draw `calibration` in so many `groups`, or with several landmarks the measures at each.
 
-        return calibration_plot(self, **options)
+        With a `reference` model, draw the others' differences from it, with 95% intervals.
+        """
+        from jointsurv.prediction import plots
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Differences(Estimates):
-    def summary(self) -> Summary:
-        return Summary("Differences in accuracy", {}, {"": self.tidy()})
+        if not self._several and reference is None:
+            return plots.calibration_plot(self.calibration(groups))
+        table = self.tidy() if reference is None else self.versus(reference)
+        if not self._several:
+            table = pd.concat({self.windows[0].label: table}, names=["landmark"])
+        unit = self.windows[0].cohort.unit
+        return plots.landmarks_plot(table, list(self.risks.columns), reference, unit)

@@ -1,81 +1,70 @@
-"""Figures of a joint model: residuals, one patient's forecasts, and calibration."""
+"""Figures of forecasts: one patient's, their calibration, and their accuracy over time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.times import read_time
-from jointsurv.errors import DataError, HorizonError
-from jointsurv.joint.results import JointFit
-from jointsurv.prediction.accuracy import Accuracy
-from jointsurv.report.style import BLUE, GREY, RED, literal, panels, styled, visit_axis
-from jointsurv.survival.request import Request
+from jointsurv.report.style import BLUE, COLOURS, GREY, RED, WIDTH, literal, panels, styled
 
 BAND = {"alpha": 0.18, "linewidth": 0}
 
 
-@styled
-def forecast_plot(
-    fit: JointFit,
-    patient: Cohort,
-    *,
-    landmarks: Sequence[float] | None = None,
-    until: float | None = None,
-    cause: str | None = None,
-) -> Any:
-    """A row for each landmark, with the marker beside survival or one cause's incidence.
+def forecast_plot(fit: Any, patient: Any, **options: Any) -> Any:
+    """`patient.plot_forecast` for a fit with `start` and `horizon`."""
+    draw = import_module("jointsurv.prediction.patient").plot_forecast
+    patient = fit.cohort.axis.adopt(patient)
+    return draw(fit, patient, start=fit.start, end=fit.horizon, **options)
 
-    By default the landmarks are three of the patient's visits, from the first to the last.
+
+@styled
+def patient_plot(
+    curves: Mapping[float, list[pd.DataFrame]],
+    measured: list[pd.Series],
+    titles: list[str],
+    xlabel: str,
+    end: float,
+    outcome: tuple[float, str] | None,
+) -> Any:
+    """A row for each landmark, with each marker's `measured` values and path, and then the risk.
+
+    Each of `curves` has an estimate and its limits, by time. Times past `end` are hatched, and
+    `outcome` says when and how the patient's follow-up ended.
     """
-    if len(patient) != 1:
-        raise DataError(f"A forecast is drawn for one patient, and this cohort has {len(patient)}.")
-    if landmarks is None:
-        visits = np.unique(np.maximum(patient.visit_time, fit.start))
-        visits = visits if len(visits) else np.array([fit.start])
-        landmarks = np.unique(
-            visits[np.linspace(0, len(visits) - 1, 3).round().astype(int)]
-        ).tolist()
-    marks = [read_time("landmarks", landmark) for landmark in np.atleast_1d(landmarks)]
-    until = fit.horizon if until is None else read_time("until", until)
-    if not marks or until <= max(marks):
-        raise HorizonError(f"Give at least one landmark, and each before until={until:g}.")
-    rows, time = len(marks), fit.cohort.roles.time
-    axes = panels(rows, 2, 0.8 + 1.5 * rows, sharex=True, sharey="col", squeeze=False)
-    grid = np.linspace(
-        patient.visit_time.min(initial=max(fit.start, patient.entry_time[0])), until, 30
-    )
-    for (left, right), landmark in zip(axes, marks, strict=True):
-        known = Request.of(fit.cohort, patient, landmark, until)
-        if known.has_measured(fit.marker.model.response.variables):
-            seen, values = fit.marker.measured(known.cohort)
-            left.plot(known.cohort.visit_time[seen], values, "o", color="black", markersize=3.5)
-        path = fit.predict_marker(patient, landmark=landmark, times=grid)
-        ahead = np.linspace(landmark, until, 30)
-        if cause is None:
-            risk = fit.predict_survival(patient, landmark=landmark, times=ahead)
-        else:
-            risk = fit.predict_incidence(patient, landmark=landmark, times=ahead, cause=cause)
-        for ax, table, colour in ((left, path, BLUE), (right, risk, RED)):
-            ax.plot(table[time], table.iloc[:, 2], color=colour)
-            ax.fill_between(table[time], table["lower"], table["upper"], color=colour, **BAND)
+    rows, columns = len(curves), len(titles)
+    axes = panels(rows, columns, 0.8 + 1.5 * rows, sharex=True, sharey="col", squeeze=False)
+    figure, colours = axes[0, 0].figure, [BLUE] * len(measured) + [RED]
+    figure.set_figwidth(max(WIDTH, 1.8 * columns))
+    for row, (landmark, tables) in zip(axes, curves.items(), strict=True):
+        for ax, values in zip(row, measured, strict=False):
+            if len(seen := values[values.index <= landmark]):
+                ax.plot(seen.index, seen, "o", color="black", markersize=3.5)
+        until = tables[-1].index[-1]
+        for ax, table, colour in zip(row, tables, colours, strict=True):
+            ax.plot(table.index, table.iloc[:, 0], color=colour)
+            ax.fill_between(table.index, table["lower"], table["upper"], color=colour, **BAND)
             ax.axvline(landmark, color=GREY, linewidth=0.8, linestyle=":")
-            if until > fit.horizon:
-                ax.axvspan(fit.horizon, until, color=GREY, hatch="//", **BAND)
-        left.set_ylabel(f"known at {landmark:.3g}")
-        right.set_ylim(-0.02, 1.02)
-    axes[0, 0].set_title(literal(fit.marker.name))
-    axes[0, 1].set_title(f"risk of {literal(cause)}" if cause else "probability of no event")
-    axes[0, 0].figure.supxlabel(visit_axis(fit.cohort), fontsize="medium")
+            if until > end:
+                ax.axvspan(end, until, color=GREY, hatch="//", **BAND)
+            if outcome and outcome[0] <= until:
+                ax.axvline(outcome[0], color="black", linewidth=0.8)
+        row[0].set_ylabel(f"known at {landmark:.3g}")
+        row[-1].set_ylim(-0.02, 1.02)
+    for ax, title in zip(axes[0], titles, strict=True):
+        ax.set_title(literal(title))
+    ending = f"; {outcome[1]} at {outcome[0]:.3g}" if outcome else ""
+    line = " (solid line)" if outcome and outcome[0] <= until else ""
+    figure.supxlabel(literal(xlabel + ending + line), fontsize="medium")
     return axes
 
 
 @styled
-def calibration_plot(result: Accuracy, *, groups: int = 5) -> Any:
+def calibration_plot(table: pd.DataFrame) -> Any:
     """Observed against predicted risk in groups of rising risk, a panel for each model."""
-    table, names = result.calibration(groups), result.risks.columns
-    columns = min(3, len(names))
+    names = table.index.unique("model")
+    columns = 2 if len(names) == 4 else min(3, len(names))
     rows = -(-len(names) // columns)
     axes = panels(rows, columns, 0.6 + 2.3 * rows, sharex=True, sharey=True, squeeze=False)
     top = min(1.0, 1.05 * table[["predicted", "upper"]].max(axis=None))
@@ -90,4 +79,30 @@ def calibration_plot(result: Accuracy, *, groups: int = 5) -> Any:
         ax.set_visible(False)
     for ax in axes[:, 0]:
         ax.set_ylabel("observed risk")
+    return axes
+
+
+@styled
+def landmarks_plot(table: pd.DataFrame, models: list[Any], reference: Any, unit: str | None) -> Any:
+    """Three measures against the landmark, or their differences from those of `reference`."""
+    table = table.reset_index().sort_values("landmark")
+    landmarks, shown = table["landmark"].unique(), [name for name in models if name != reference]
+    gap = np.diff(landmarks).min() if len(landmarks) > 1 else 1
+    shifts = 0.4 * gap * (np.arange(len(shown)) - (len(shown) - 1) / 2) / len(shown)
+    axes, lines = panels(1, 3, 2.9, sharex=True), {}
+    for ax, measure in zip(axes, ("AUC", "scaled Brier", "observed/expected"), strict=True):
+        for name, shift in zip(shown, shifts, strict=True):
+            own = table[(table["model"] == name) & (table["measure"] == measure)]
+            at, colour = own["landmark"] + shift, COLOURS[models.index(name) % len(COLOURS)]
+            ax.vlines(at, own["lower"], own["upper"], color=colour, linewidth=0.8, alpha=0.6)
+            (lines[name],) = ax.plot(at, own["estimate"], "o-", color=colour, markersize=3)
+        if reference is not None or measure == "observed/expected":
+            ax.axhline(float(reference is None), color=GREY, linewidth=0.8)
+        ax.set(title=measure, xlabel=f"landmark ({unit})" if unit else "landmark")
+    if len(landmarks) <= 6:
+        axes[0].set_xticks(landmarks)
+    if reference is not None:
+        axes[0].set_ylabel(f"difference from {literal(reference)}")
+    labels = list(map(literal, lines))
+    axes[0].figure.legend(lines.values(), labels, loc="outside upper center", ncols=5)
     return axes

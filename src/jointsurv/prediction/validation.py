@@ -1,6 +1,7 @@
 """Cross-validation of predicted risks, by subject."""
 
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,7 @@ from jointsurv.errors import JointsurvError, OptionError, check_count, checks_ke
 from jointsurv.numerics import Array
 from jointsurv.numerics.parallel import parallel_map
 from jointsurv.prediction.accuracy import Accuracy, by_name, risks_of
-from jointsurv.prediction.window import Window
-from jointsurv.survival.request import Request
+from jointsurv.prediction.window import Window, windows_of
 
 
 @checks_keywords
@@ -21,8 +21,9 @@ def cross_validate(
     cohort: Cohort,
     models: Any,
     *,
-    landmark: float,
-    horizon: float,
+    landmark: Any,
+    horizon: Any = None,
+    window: Any = None,
     cause: str | None = None,
     censoring: Grouping | None = None,
     folds: int = 5,
@@ -38,11 +39,12 @@ def cross_validate(
     Parameters
     ----------
     cohort : Cohort
-    models : fit of `cox` or `joint_model`, function, or a mapping of these by name
+    models : fit that forecasts, function, or a mapping of these by name
         A function takes the training cohort and the held-out one, whose visits end at the
-        landmark, and returns the latter's risks as a Series by id.
-    landmark, horizon, cause, censoring
-        As in `accuracy`.
+        landmark, and returns the latter's risks as a Series by id. If it also requires `landmark`
+        or `horizon`, it is given those by name.
+    landmark, horizon, window, cause, censoring
+        As in `accuracy`. Several landmarks share the folds, and one fit for each fold.
     folds : int
     seed : int
     n_jobs : int, optional
@@ -52,18 +54,25 @@ def cross_validate(
     -------
     Accuracy
     """
-    window, named = Window(cohort, landmark, horizon, cause, censoring), by_name(models)
+    windows = windows_of(cohort, landmark, horizon, window, cause, censoring)
+    named = by_name(models)
     for name, model in named.items():
         if not (hasattr(model, "predict_incidence") or callable(model)):
             raise OptionError(
-                f"{name!r} cannot be fitted again: give a fit of cox or joint_model, or a function "
-                "of the training and the held-out cohort. accuracy scores fixed risks."
+                f"{name!r} cannot be fitted again: give a fit of cox, landmark_model or "
+                "joint_model, or a function of the training and the held-out cohort. accuracy "
+                "scores fixed risks."
             )
     check_count("folds", folds, 2, len(np.unique(cohort.lineage)))
     fold = pd.Series(_deal(cohort, folds, np.random.default_rng(seed)), cohort.ids, name="fold")
-    task = partial(_held_out, cohort, named, window, fold)
-    parts = parallel_map(task, np.unique(fold[window.cohort.ids]).tolist(), n_jobs=n_jobs)
-    return Accuracy.of(window, pd.concat(list(parts)).reindex(window.cohort.ids), fold)
+    needed = np.unique(np.concatenate([fold.loc[each.cohort.ids] for each in windows]))
+    task = partial(_held_out, cohort, named, windows, fold)
+    parts = list(parallel_map(task, needed.tolist(), n_jobs=n_jobs))
+    risks = [
+        pd.concat([part[place] for part in parts if place in part]).reindex(each.cohort.ids)
+        for place, each in enumerate(windows)
+    ]
+    return Accuracy.of(windows, risks, several=pd.api.types.is_list_like(landmark), folds=fold)
 
 
 def _deal(cohort: Cohort, folds: int, rng: np.random.Generator) -> Array:
@@ -77,20 +86,36 @@ def _deal(cohort: Cohort, folds: int, rng: np.random.Generator) -> Array:
 
 
 def _held_out(
-    cohort: Cohort, models: dict[Any, Any], window: Window, fold: pd.Series, number: int
-) -> pd.DataFrame:
-    training = cohort.select(fold != number)
-    held = window.cohort.select(fold[window.cohort.ids] == number)
-    held = Request.of(cohort, held, window.landmark, window.horizon).cohort
-    risks = {}
+    cohort: Cohort, models: dict[Any, Any], windows: list[Window], fold: pd.Series, number: int
+) -> dict[int, pd.DataFrame]:
+    """One fold's risks, by the place of each window in which it has someone at risk."""
+    training, ids = cohort.select(fold != number), fold.index[fold == number]
+    held = {
+        place: window.cohort.select(own).seen_by(window.landmark)
+        for place, window in enumerate(windows)
+        if len(own := window.cohort.ids.intersection(ids))
+    }
+    risks: dict[int, dict[Any, pd.Series]] = {place: {} for place in held}
     for name, model in models.items():
         try:
-            given = (
-                model(training, held)
-                if callable(model)
-                else model.refit(training, variance="model")
-            )
-            risks[name] = risks_of(given, window, name, held)
+            fit = None if callable(model) else _refitted(model, training)
+            for place, own in held.items():
+                given = _called(model, training, own, windows[place]) if fit is None else fit
+                risks[place][name] = risks_of(given, windows[place], name, own)
         except JointsurvError as error:
             raise type(error)(f"{name!r}, without fold {number}: {error}") from error
-    return pd.DataFrame(risks)
+    return {place: pd.DataFrame(columns) for place, columns in risks.items()}
+
+
+def _called(function: Any, training: Cohort, held: Cohort, window: Window) -> Any:
+    parameters = list(signature(function).parameters.values())[2:]
+    # A parameter that already has a value, as from functools.partial, keeps it.
+    wanted = {each.name for each in parameters if each.default is each.empty}
+    times = {name: getattr(window, name) for name in wanted & {"landmark", "horizon"}}
+    return function(training, held, **times)
+
+
+def _refitted(fit: Any, training: Cohort) -> Any:
+    # No standard error is read, and the fit to everyone has already passed the check of extremes.
+    quick = {"variance": "model", "extremes": "keep"}
+    return fit.refit(training, **{k: v for k, v in quick.items() if k in fit.call.options})

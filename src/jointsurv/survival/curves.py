@@ -29,6 +29,7 @@ class Followed:
         """Check the arguments of the curve called `what`."""
         require_cohort(cohort)
         cohort.require_follow_up()
+        cohort.require_exact_times(what)
         group, labels = group_codes(cohort, by, "by")
         if start is None:
             return cls(cohort, cohort.entry_time, group, labels)

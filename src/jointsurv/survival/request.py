@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.cohort import Cohort, require_cohort
+from jointsurv.cohort.axis import TimeAxis
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.tables import as_numbers, require_finite
 from jointsurv.cohort.times import read_time, read_times, snap
-from jointsurv.errors import DataError, HorizonError, listing
+from jointsurv.errors import HorizonError, listing
 from jointsurv.numerics import Array
 
 
@@ -49,7 +51,7 @@ class Request:
     @classmethod
     def on(
         cls,
-        axis: Any,
+        axis: TimeAxis,
         cohort: Cohort,
         landmark: Any,
         times: Any,
@@ -61,10 +63,9 @@ class Request:
     ) -> "Request":
         """Check the arguments of a forecast by a model whose hazards run from `start` to `end`.
 
-        `landmark` is one time, or None for each subject's last visit. `steps` are the times at
-        which the hazards jump. Unless `ahead`, times may precede the landmark.
+        `landmark` is one time, a Series by id, or None for each subject's last visit. `steps` are
+        the times at which the hazards jump. Unless `ahead`, times may precede the landmark.
         """
-        require_cohort(cohort)
         cohort = axis.adopt(cohort)
         known = np.r_[start, end, steps]
 
@@ -81,7 +82,7 @@ class Request:
             )
         times, limits = settle(given), landmarks - axis.tolerance
         if ahead:
-            _require_ahead(given, times < limits.min(), landmarks, shared=landmark is not None)
+            _require_ahead(given, times < limits.min(), landmarks.min(), landmark)
             times = np.where(times < limits.min(), times, np.maximum(times, landmarks.min()))
         times, asked = np.unique(times, return_inverse=True)
         early = ahead & (times < limits[:, None])
@@ -99,7 +100,7 @@ class Request:
         span = {"start": -np.inf, "end": fitted.exit_time.max(), "ahead": ahead}
         steps = np.r_[fitted.entry_time, fitted.exit_time, fitted.visit_time]
         read_time("landmark", landmark)
-        request = cls.on(_Axis(fitted), cohort, landmark, times, steps=steps, **span)
+        request = cls.on(fitted.axis, cohort, landmark, times, steps=steps, **span)
         return replace(request, fitted=fitted)
 
     @property
@@ -138,7 +139,7 @@ class Request:
         """A row for each subject and time, from estimates and any bounds, each subject by time.
 
         `last` is the end of the follow-up behind each subject's forecast, if not the whole fit's.
-        `notes` maps further remarks to the subjects whom they concern.
+        `notes` maps further remarks to masks, by subject or subject by time.
         """
         cohort, count = self.cohort, len(self.asked)
         table = {
@@ -150,35 +151,30 @@ class Request:
             for label, column in zip((name, "lower", "upper"), values, strict=False)
         }
         last = np.full(len(cohort), self.end) if last is None else last
-        by_subject = {
+        masks = {
             "had an event by the landmark": (cohort.status > 0)
             & (cohort.exit_time <= self.landmarks),
             "not measured by the landmark": unmeasured,
             "visits after the landmark ignored": self.later_visits,
+            "time precedes the landmark": self.early,
             **(notes or {}),
         }
-        by_row = {text: mask.repeat(count) for text, mask in by_subject.items()}
-        by_row["time precedes the landmark"] = self.early[:, self.asked].ravel()
+        by_row = {
+            text: mask.repeat(count) if mask.ndim == 1 else mask[:, self.asked].ravel()
+            for text, mask in masks.items()
+        }
         table["landmark"] = self.landmarks.repeat(count)
         table["extrapolated"] = (self.times[self.asked] > last[:, None]).ravel()
         return pd.DataFrame({**table, "note": _joined(by_row)})
 
 
-class _Axis:
-    def __init__(self, fitted: Cohort) -> None:
-        self.fitted, self.time, self.tolerance = fitted, fitted.roles.time, fitted.tolerance
-
-    def adopt(self, cohort: Cohort) -> Cohort:
-        require_cohort(cohort, self.fitted)
-        if cohort.roles.time and self.time not in (None, cohort.roles.time):
-            raise DataError(
-                f"The model's visit times are in {self.time!r}, and these are in "
-                f"{cohort.roles.time!r}. Give the column the same name."
-            )
-        return cohort
-
-
 def _landmarks(cohort: Cohort, landmark: Any, start: float) -> Array:
+    if isinstance(landmark, pd.Series):
+        landmarks = as_numbers(
+            cohort.by_subject(landmark, "landmark=").rename("landmark"), cohort.ids
+        )
+        require_finite(landmarks, "landmark", cohort.ids)
+        return landmarks
     if landmark is not None:
         return np.full(len(cohort), read_time("landmark", landmark))
     # A subject is known to be event-free at entry, even if their last visit came before it.
@@ -187,12 +183,14 @@ def _landmarks(cohort: Cohort, landmark: Any, start: float) -> Array:
     return landmarks
 
 
-def _require_ahead(given: Array, early: Array, landmarks: Array, *, shared: bool) -> None:
-    """Refuse any time before a landmark that was given, and a request that has no answer at all."""
-    if early.any() if shared else early.all():
-        which = "the landmark" if shared else "the last visit, which is the default landmark"
+def _require_ahead(given: Array, early: Array, earliest: float, landmark: Any) -> None:
+    """Refuse any time before one landmark given for all, and a request with no answer at all."""
+    if early.all() if landmark is None or isinstance(landmark, pd.Series) else early.any():
+        which = (
+            "the last visit, which is the default landmark" if landmark is None else "the landmark"
+        )
         raise HorizonError(
-            f"The times {listing(given[early])} precede {which}, {landmarks.min():g}. "
+            f"The times {listing(given[early])} precede {which}, {earliest:g}. "
             "Times are on the cohort's axis, and are not counted from the landmark."
         )
 
