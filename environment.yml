@@ -8,7 +8,7 @@ dependencies:
   - matplotlib-base>=3.9
   - numba>=0.61
   - numpy>=2.0
-  - pandas>=2.2
+  - pandas>=2.2.2
   - pyarrow>=17
   - pyreadstat>=1.3.4
   - scikit-learn>=1.5

@@ -86,6 +86,7 @@ def test_the_rules_that_look_ahead_act_only_on_request(read):
     ("old", "new", "message"),
     [
         ("MCI to NL", "Other", "'Other' for ids 5"),
+        ("1,m06", "#REF!,m06", "'RID' holds whole numbers, but also '#REF!'"),
         ("SMC", "Patient", "'PATIENT' for ids 4"),
         ("EXAMDATE", "DATE", "no column 'EXAMDATE'"),
     ],

@@ -162,6 +162,11 @@ def test_a_placeholder_is_no_death_and_no_treatment(read):
     assert sum("Placeholder" in note for note in cohort.notes) == 2
 
 
+def test_a_placeholder_is_found_beside_the_unknown_date(read):
+    base = TABLES["tblBAS"].replace("2000-01-21", "1900-01-01")
+    assert days(read({"tblBAS": base}).subjects["latest"])[1] == "2000-02-01"
+
+
 LOADS = """\
 PATIENT,RNA_D,RNA_V,RNA_L,RNA_UL
 01,2000-02-20,750000,,750000

@@ -142,6 +142,10 @@ def test_values_beyond_a_limit_are_marked_and_counted(save):
     assert "alk_phos" not in js.read_cohort(path, columns=["bili"], **ROLES).visits
 
 
+def test_a_no_break_space_does_not_split_a_label(save):
+    assert set(js.read_table(save("town\nLa Paz\nLa\u00a0Paz\n"))["town"]) == {"La Paz"}
+
+
 def test_labels_stay_labels(save):
     text = "band,therapy\n<40,None\n40-60,none\n>60,oral\n"
     assert js.read_table(save(text)).to_csv(index=False, lineterminator="\n") == text

@@ -43,7 +43,7 @@ NEVER_NEGATIVE = "|".join(
         *("fsversion", "colprot", "origprot", "ptid"),
     ]
 )
-NOT_RECORDED = r"^\s*[-−][14]([.,]0*)?\s*$"
+NOT_RECORDED = r"^\s*[-−][14]([.,]0*)?([eE]\+?0+)?\s*$"
 
 
 def read_adni(
@@ -109,6 +109,9 @@ def read_adni(
     needed = ["RID", "DX", timed_by, *complete, *as_list(chosen.columns)]
     require_columns([table], needed + ["DX_bl"] * bool(baseline))
     settle_ids([table], "RID")
+    if table["RID"].dtype.kind != "i":
+        _refuse_mixed_ids(table["RID"].cat.categories)
+        table["RID"] = table["RID"].astype(object)
     table["DX"], table["year"] = _states(table["DX"], table["RID"]), _years(table)
     if "APOE4" in table:
         alleles = pd.Series(as_numbers(table["APOE4"], table["RID"]))
@@ -133,6 +136,15 @@ def read_adni(
     return selection.cohort(
         time="year", exit="years", event="dementia", unit="years", event_after=after
     )
+
+
+def _refuse_mixed_ids(ids: pd.Index) -> None:
+    """An id that is damaged in some rows would split a subject in two."""
+    is_number = ids.str.fullmatch("[0-9]+")
+    if is_number.any() and not is_number.all():
+        raise DataError(
+            f"Column 'RID' holds whole numbers, but also {listing(ids[~is_number])}. Correct them."
+        )
 
 
 def _is_among(pattern: str, name: str) -> bool:

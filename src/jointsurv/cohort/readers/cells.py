@@ -68,8 +68,9 @@ class Cells:
         if pc.any(pc.starts_with(trimmed, '"')).as_py():
             trimmed = pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1")
         if not pc.all(pc.string_is_ascii(trimmed), min_count=0).as_py():
-            # Systems differ in how they store an accent, which would split one label in two.
+            # Systems differ in how they store an accent or a space, which would split a label.
             trimmed = pa.array([normalize("NFC", value) for value in trimmed.to_pylist()])
+            trimmed = pc.replace_substring(trimmed, "\u00a0", " ")
         merged = pc.if_else(pc.is_in(trimmed, self.missing), None, trimmed).dictionary_encode()
         return merged.dictionary, merged.indices.fill_null(-1).to_numpy()[encoded.indices]
 

@@ -15,7 +15,7 @@ from jointsurv.cohort.readers.clean import (
     load,
     require_columns,
 )
-from jointsurv.cohort.readers.dates import checked_dates
+from jointsurv.cohort.readers.dates import PLACEHOLDER_DAYS, checked_dates
 from jointsurv.cohort.readers.exclusions import FileCohort, Selection
 from jointsurv.cohort.readers.files import SUFFIXES
 from jointsurv.cohort.readers.ids import require_one_spelling
@@ -139,6 +139,8 @@ def _dates(table: pd.DataFrame, field: str) -> pd.DataFrame:
     """
     given = checked_dates(table[field], table[ID]) if field in table else pd.NaT
     recorded = pd.Series(given, table.index, dtype="datetime64[ns]")
+    # Beside 1911-11-11, a placeholder such as 1900-01-01 is not far enough away to be found.
+    recorded = recorded.mask(np.isin(recorded.to_numpy(), PLACEHOLDER_DAYS))
     precision = table.get(f"{field}_A", pd.Series("D", table.index))
     precision = precision.astype("string").fillna("D").str.upper()
     if not precision.isin(PRECISIONS).all():
