@@ -52,8 +52,16 @@ def test_an_unseen_level_is_named():
         ("age + (1 | trt)", "random|parse"),
         ("log(prior)", "'log.prior.' is infinite or undefined for ids 0"),
         ("ns(age)", "df="),
-        ("I(age - age.mean())", "depends on the other rows"),
-        ("I(age > np.median(age))", "depends on the other rows"),
+        ("I(age - age[0])", "depends on the other rows"),
+        ("C(np.sort(age) > 50)", "depends on the other rows"),
+        ("ns(np.cumsum(age), 2)", "no function 'np.cumsum'"),
+        ("I(age.rank())", "no function '.rank'"),
+        ("np.isin(age, karno)", "depends on the other rows"),
+        ("np.log(age, karno)", r"log\(x, 2\)"),
+        ("np.mean(age)", "one value for each row"),
+        ("ns(age, knots=[5])", "34 to 81"),
+        ("I(lambda: age)", "syntax"),
+        ("C(np.log(prior - 1))", "undefined for ids 0"),
     ],
 )
 def test_faulty_formulas_are_explained(formula, message):

@@ -105,7 +105,9 @@ class TimeAxis:
                 "of time zero. Build the cohort with origin=, or give numbers on the model's axis."
             )
         if self.origin_rule == "date":
-            return np.full(len(cohort), pd.Timestamp(self.origin).to_datetime64(), cohort.origin.dtype)
+            return np.full(
+                len(cohort), pd.Timestamp(self.origin).to_datetime64(), cohort.origin.dtype
+            )
         if self.origin_rule == "first visit":
             first = pd.Series(cohort.visit_time).groupby(cohort.visit_subject).min()
             zero, needs = first.reindex(range(len(cohort))).to_numpy(), "the first visit"

@@ -1,17 +1,18 @@
 """From a parsed formula to a design matrix whose columns remember their factors.
 
-formulaic parses the text and evaluates each factor. The products are taken here, because a
+formulaic parses the text and codes contrasts. The products are taken here, because a
 marker's path needs every column apart as a function of time times a function of the subject.
 """
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import TreatmentContrasts
 
+from jointsurv.cohort.column_types import KINDS, places, plain_levels
 from jointsurv.cohort.formulas import Expression, Formula, Rows, require_defined
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.transforms import Categories
@@ -21,83 +22,73 @@ from jointsurv.numerics import Array
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """An expression with what it learnt from the data: knots, centres or levels."""
+    """A learnt expression, and its levels if it is a category."""
 
     expression: Expression
-    state: dict[str, Any] = field(default_factory=dict)
+    levels: tuple[Any, ...] | None = None
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return {} if self.levels is None else {"levels": self.levels}
 
     def __call__(self, rows: Rows) -> Array:
         """The factor's columns; a category gives an indicator for each level."""
-        data = {name: rows.column(name) for name in self.expression.variables}
-        for name, values in data.items():
-            missing = np.flatnonzero(pd.isna(values))
-            if len(missing):
-                raise DataError(
-                    f"Column {name!r} is missing for ids {listing(rows.ids(missing))}. Fill it "
-                    f"in, or leave them out with cohort.select(cohort.subjects[{name!r}].notna())."
-                )
-        value = self.expression.evaluate(data, self.state)
-        if isinstance(value, Categories):
-            return self._indicators(value, rows)
-        if isinstance(value, pd.Categorical) or np.asarray(value).dtype.kind in "OUS":
-            value = _numbers_or_categories(value, self.expression.text, rows)
-        if "levels" in self.state or np.asarray(value).dtype.kind not in "fiub":
-            return self._indicators(Categories(value), rows)
-        if np.ndim(value) == 0:
-            raise FormulaError(f"{self.expression.text!r} reads no column.")
-        columns = np.asarray(value, dtype=float).reshape(
-            rows.size, np.prod(np.shape(value)[1:], dtype=int)
-        )
-        require_defined(columns, self.expression.text, rows)
-        if not self.state:
-            self.expression.require_rowwise(data, value)
-            self.state["checked"] = True
+        return self._columns(self.expression.evaluate(rows), rows)
+
+    def _columns(self, value: Any, rows: Rows) -> Array:
+        text = self.expression.text
+        if self.levels is not None:
+            values = value.values if isinstance(value, Categories) else value
+            if pd.isna(values).any():
+                require_defined(np.where(pd.isna(values), np.nan, 0), text, rows)
+            place = places(values, self.levels, text, rows.ids)
+            return (place[:, None] == np.arange(len(self.levels))).astype(float)
+        width = np.prod(np.shape(value)[1:], dtype=int)
+        columns = np.asarray(value, dtype=float).reshape(rows.size, width)
+        require_defined(columns, text, rows)
         return columns
 
-    def _indicators(self, given: Categories, rows: Rows) -> Array:
-        codes, seen = pd.factorize(given.values, sort=True)
-        if seen.dtype.kind in "Mm":
-            raise FormulaError(f"{self.expression.text!r} holds dates; turn them into numbers.")
-        seen = [int(v) if isinstance(v, float) and v.is_integer() else v for v in seen.tolist()]
-        levels = self.state.setdefault("levels", list(given.levels or seen))
-        self.state.setdefault("contrasts", given.contrasts or TreatmentContrasts())
-        place = pd.Index(levels, dtype=object).get_indexer(pd.Index(seen, dtype=object))[codes]
-        if (place < 0).any():
-            unseen = np.flatnonzero(place < 0)
-            raise DataError(
-                f"{self.expression.text!r} has level {listing(seen[c] for c in codes[unseen])} for "
-                f"ids {listing(rows.ids(unseen))}; the model knows only {listing(levels)}."
-            )
-        return (place[:, None] == np.arange(len(levels))).astype(float)
-
-    def coding(self, width: int, contrasted: bool) -> list[tuple[str, Array]]:
+    def coding(self, width: int, contrasts: Any, contrasted: bool) -> list[tuple[str, Array]]:
         """The name of each coded column, and its weights on the factor's own columns."""
-        text, levels = self.expression.text, self.state.get("levels")
-        if levels is None:
+        text = self.expression.text
+        if self.levels is None:
             names = [text] if width == 1 else [f"{text}[{k + 1}]" for k in range(width)]
             return list(zip(names, np.eye(width), strict=True))
+        levels, contrasts = list(self.levels), contrasts or TreatmentContrasts()
         if contrasted and len(levels) < 2:
             raise DataError(f"{text!r} has the one level {listing(levels)}, and so no effect.")
-        contrasts = self.state["contrasts"]
         try:
             matrix = contrasts.get_coding_matrix(levels, reduced_rank=contrasted)
-        except ValueError as error:
+        except (ValueError, AttributeError) as error:
             raise FormulaError(f"Cannot code {text!r}: {error}") from error
         pattern = contrasts.get_factor_format(levels, reduced_rank=contrasted)
         return [(pattern.format(name=text, field=k), matrix[k].to_numpy(float)) for k in matrix]
 
 
-def _numbers_or_categories(value: Any, text: str, rows: Rows) -> Any:
+def _levels(value: Any, text: str, rows: Rows) -> tuple[Any, ...] | None:
+    """The levels of an expression's value, in order; None if it is numbers."""
+    if isinstance(value, Categories):
+        if value.levels is not None:
+            return plain_levels(value.levels)
+        value = np.asarray(value.values) if isinstance(value.values, list) else value.values
+    elif not isinstance(value, pd.Categorical):
+        if KINDS.get(pd.api.types.infer_dtype(np.ravel(value))) in ("number", "flag"):
+            return None
+        if value.dtype.kind not in "Mm":
+            _refuse_numbers_as_text(value, text, rows)
+    if value.dtype.kind in "Mm":
+        raise FormulaError(
+            f"{text!r} holds dates or durations. Turn it into numbers, such as years since a date."
+        )
+    return plain_levels(pd.factorize(value, sort=True)[1])
+
+
+def _refuse_numbers_as_text(value: Any, text: str, rows: Rows) -> None:
     """Refuse a numeric column that a few stray words would turn into many categories."""
-    if isinstance(value, pd.Categorical):
-        return value
-    if pd.api.types.infer_dtype(value) in ("floating", "integer", "mixed-integer-float", "decimal"):
-        return np.asarray(value, dtype=float)
     distinct = pd.Series(pd.unique(value))
     if pd.to_numeric(distinct, errors="coerce").notna().sum() > max(10, len(distinct) / 2):
         as_numbers(pd.Series(value, name=text), rows.ids(np.arange(rows.size)))
         raise DataError(f"{text!r} holds numbers as text. Convert it, or write C({text}).")
-    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +128,13 @@ def build_design(formula: Formula, rows: Rows, *, baseline: bool = False) -> tup
     A category is coded by contrasts when the term without it is in the model, as in R. With
     `baseline`, a baseline hazard stands in for the intercept, which gets no column.
     """
-    factors = {e: Factor(e) for term in formula.terms for e in term}
-    known = {factor: factor(rows) for factor in factors.values()}
+    factors, known, contrasts = {}, {}, {}
+    for expression in dict.fromkeys(e for term in formula.terms for e in term):
+        learnt = expression.learn(rows)
+        value = learnt.evaluate(rows)
+        factor = factors[expression] = Factor(learnt, _levels(value, learnt.text, rows))
+        known[factor] = factor._columns(value, rows)
+        contrasts[factor] = value.contrasts if isinstance(value, Categories) else None
     present = {frozenset(term) for term in formula.terms}
     if formula.intercept or baseline:
         present.add(frozenset())
@@ -146,10 +142,10 @@ def build_design(formula: Formula, rows: Rows, *, baseline: bool = False) -> tup
     for term in formula.terms:
         members = [factors[expression] for expression in term]
         codings = [
-            f.coding(known[f].shape[1], frozenset(term) - {f.expression} in present)
+            f.coding(known[f].shape[1], contrasts[f], frozenset(term) - {f.expression} in present)
             for f in members
         ]
-        if len(term) == 1 and "levels" in members[0].state:
+        if len(term) == 1 and members[0].levels is not None:
             present.add(frozenset())
         label = ":".join(expression.text for expression in term)
         for choice in itertools.product(*codings):

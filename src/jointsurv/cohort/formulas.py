@@ -1,9 +1,9 @@
 """Parsing a formula, and evaluating its expressions on a cohort's subjects or visits."""
 
-import ast
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,13 +11,12 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
-from formulaic.utils.code import sanitize_variable_names
-from formulaic.utils.stateful_transforms import stateful_eval
 
-from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.tables import as_numbers
-from jointsurv.cohort.transforms import FUNCTIONS
-from jointsurv.errors import DataError, FormulaError, choices, listing
+from jointsurv.cohort import syntax
+from jointsurv.cohort.base import CohortData
+from jointsurv.cohort.column_types import ColumnType
+from jointsurv.cohort.transforms import Categories
+from jointsurv.errors import DataError, FormulaError, JointsurvError, listing
 from jointsurv.numerics import Array
 
 
@@ -28,6 +27,11 @@ class Rows:
     column: Callable[[str], Any]
     size: int
     ids: Callable[[Array], Any]
+    remedy: Callable[[str], str] | None = None
+
+
+def _subject_remedy(name: str) -> str:
+    return f"Fill it in, or leave them out with cohort.select(cohort.subjects[{name!r}].notna())."
 
 
 def _plain(column: pd.Series) -> Any:
@@ -36,12 +40,12 @@ def _plain(column: pd.Series) -> Any:
     return column.array if isinstance(column.dtype, pd.CategoricalDtype) else column.to_numpy()
 
 
-def subject_rows(cohort: Cohort) -> Rows:
+def subject_rows(cohort: CohortData) -> Rows:
     """A row for each subject."""
     return Rows(lambda name: _plain(cohort.subject_column(name)), len(cohort), cohort.ids.take)
 
 
-def visit_rows(cohort: Cohort, keep: Array | slice = slice(None)) -> Rows:
+def visit_rows(cohort: CohortData, keep: Array | slice = slice(None)) -> Rows:
     """A row for each visit in `keep`, which also sees its subject's columns."""
     subject = cohort.visit_subject[keep]
 
@@ -50,38 +54,72 @@ def visit_rows(cohort: Cohort, keep: Array | slice = slice(None)) -> Rows:
             return _plain(cohort.visits[name])[keep]
         return _plain(cohort.subject_column(name))[subject]
 
-    return Rows(column, len(subject), lambda rows: cohort.ids[subject[rows]])
+    def remedy(name: str) -> str:
+        if name in cohort.subjects.columns:
+            return _subject_remedy(name)
+        return f"Fill it in, or build the cohort from visits.dropna(subset={name!r})."
+
+    return Rows(column, len(subject), lambda rows: cohort.ids[subject[rows]], remedy)
 
 
 @dataclass(frozen=True)
 class Expression:
-    """One factor of a formula, such as `age` or `log(bili)`, and the columns it reads."""
+    """One factor of a formula, such as `age` or `log(bili)`, and the columns it reads.
+
+    `learn` gives the same expression with its statistics written into `code` and its columns'
+    `types` fixed. Evaluating changes nothing.
+    """
 
     text: str
     variables: tuple[str, ...]
     is_column: bool
+    code: str = field(default="_0", compare=False)
+    types: tuple[ColumnType, ...] = field(default=(), compare=False)
 
-    def evaluate(self, data: Mapping[str, Any], state: dict[str, Any]) -> Any:
+    def learn(self, rows: Rows) -> "Expression":
+        """The expression as it is on `rows`, whatever it had learnt before."""
+        if not self.variables:
+            raise FormulaError(f"{self.text!r} reads no column.")
+        given = self._columns(rows)
+        types = tuple(map(ColumnType.of, self.variables, given))
         if self.is_column:
-            return data[self.variables[0]]
+            return replace(self, types=types)
+        columns = [own.conform(values, rows.ids) for own, values in zip(types, given, strict=True)]
+        with self._explained():
+            code = syntax.freeze(syntax.read(self.text)[0], columns, self.text)
+        return replace(self, code=code, types=types)
+
+    def evaluate(self, rows: Rows) -> Any:
+        """The value of a learnt expression on any rows."""
+        given = zip(self.types, self._columns(rows), strict=True)
+        columns = [own.conform(values, rows.ids) for own, values in given]
+        if self.is_column:
+            return columns[0]
+        with self._explained():
+            value = syntax.run(self.code, columns)
+        if np.shape(value.values if isinstance(value, Categories) else value)[:1] != (rows.size,):
+            raise FormulaError(f"{self.text!r} must give one value for each row.")
+        return value
+
+    def _columns(self, rows: Rows) -> list[Any]:
+        columns = [rows.column(name) for name in self.variables]
+        for name, values in zip(self.variables, columns, strict=True):
+            missing = np.flatnonzero(pd.isna(values))
+            if len(missing):
+                raise DataError(
+                    f"Column {name!r} is missing for ids {listing(rows.ids(missing))}. "
+                    + (rows.remedy(name) if rows.remedy else _subject_remedy(name))
+                )
+        return columns
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with np.errstate(all="ignore"):
-                return stateful_eval(self.text, {**FUNCTIONS, **data}, None, state, None)
+            yield
+        except JointsurvError:
+            raise
         except Exception as error:
             raise FormulaError(f"Cannot evaluate {self.text!r}: {error}") from error
-
-    def require_rowwise(self, data: Mapping[str, Any], value: Any) -> None:
-        """Refuse an expression such as `x - x.mean()`, which means something else on new rows."""
-        if self.is_column or not isinstance(value, np.ndarray) or value.shape[1:] or not value.size:
-            return
-        for row in (value.argmin(), value.argmax()):
-            alone = self.evaluate({name: v[[row]] for name, v in data.items()}, {})
-            if not np.allclose(alone, value[row], rtol=1e-9, atol=1e-9 * np.abs(value).max()):
-                raise FormulaError(
-                    f"{self.text!r} depends on the other rows, so it would mean something else for "
-                    "a new subject or time. Write the constants out, as in I((x - 3.5) / 0.5); a "
-                    "covariate may also use center(x) or scale(x)."
-                )
 
 
 @dataclass(frozen=True)
@@ -102,7 +140,7 @@ class Formula:
 @lru_cache(maxsize=512)
 def _parse(text: str) -> Formula:
     # R writes a power as ^, which inside I(...) would be Python's exclusive or.
-    spelt = re.sub(r"""(`[^`]*`|'[^']*'|"[^"]*")|\^""", lambda found: found[1] or "**", text)
+    spelt = re.sub(rf"({syntax.QUOTED})|\^", lambda found: found[1] or "**", text)
     try:
         parsed: Any = formulaic.Formula(spelt.strip() or "1")
     except (FormulaicError, SyntaxError) as error:
@@ -142,47 +180,54 @@ def parse_expression(text: str) -> Expression:
 def _expression(factor: Any) -> Expression:
     if factor.eval_method.value == "lookup":
         return Expression(factor.expr, (factor.expr,), is_column=True)
-    aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases))))
-    called = [node.func for node in nodes if isinstance(node, ast.Call)]
-    for function in called:
-        if isinstance(function, ast.Name) and function.id not in FUNCTIONS:
-            raise FormulaError(
-                f"Formulas have no function {function.id!r}. {choices(function.id, FUNCTIONS)}"
-            )
-    names = [
-        aliases.get(node.id, node.id)
-        for node in nodes
-        if isinstance(node, ast.Name) and node not in called and node.id not in ("np", "contr")
-    ]
-    return Expression(factor.expr, tuple(dict.fromkeys(names)), is_column=False)
+    code, variables = syntax.read(factor.expr)
+    return Expression(factor.expr, variables, is_column=False, code=code)
 
 
-def measurements(expression: Expression, cohort: Cohort) -> tuple[Array, Array]:
-    """The visits at which a marker was measured, and its value at each.
-
-    A visit is left out when a column that the expression reads is missing. Any other value that
-    is not finite, such as the logarithm of zero, is an error.
-    """
+def measured_visits(expression: Expression, cohort: CohortData) -> Array:
+    """The visits at which no column that the expression reads is missing."""
     if cohort.roles.time is None:
         raise DataError(f"{expression.text!r} is a marker, and the cohort has no visits.")
     rows = visit_rows(cohort)
-    data = {name: rows.column(name) for name in expression.variables}
     missing = np.zeros(rows.size, dtype=bool)
-    for name, values in data.items():
-        if expression.is_column and values.dtype.kind != "f":
-            data[name] = as_numbers(pd.Series(values, name=name), rows.ids(np.arange(rows.size)))
-        missing |= pd.isna(values)
-    measured = np.flatnonzero(~missing)
+    for name in expression.variables:
+        missing |= pd.isna(rows.column(name))
+    return np.flatnonzero(~missing)
+
+
+def learn(expression: Expression, cohort: CohortData) -> Expression:
+    """A numeric marker's expression, with the types and statistics that it has in `cohort`."""
+    measured = measured_visits(expression, cohort)
     if len(measured) == 0:
         raise DataError(f"{expression.text!r} is missing at every visit.")
-    data = {name: values[measured] for name, values in data.items()}
-    value = expression.evaluate(data, {})
-    if np.shape(value) != measured.shape:
+    if expression.is_column:
+        return replace(expression, types=(ColumnType(expression.variables[0], "number"),))
+    return expression.learn(visit_rows(cohort, measured))
+
+
+def measurements(expression: Expression, cohort: CohortData) -> tuple[Array, Array]:
+    """The visits at which a marker was measured, and its value at each.
+
+    A visit is left out when a column that the expression reads is missing. Any other value that
+    is not finite, such as the logarithm of zero, is an error. An expression with a statistic in
+    it must come from `learn`.
+    """
+    if not expression.types:
+        if syntax.learns(expression.code):
+            raise FormulaError(
+                f"{expression.text!r} depends on the other rows, so it would mean something else "
+                "for a new subject. Write the constants out, as in I((x - 3.5) / 0.5)."
+            )
+        expression = learn(expression, cohort)
+    measured = measured_visits(expression, cohort)
+    if len(measured) == 0:
+        raise DataError(f"{expression.text!r} is missing at every visit.")
+    rows = visit_rows(cohort, measured)
+    value = expression.evaluate(rows)
+    if np.ndim(value) != 1 or np.asarray(value).dtype.kind not in "fiub":
         raise FormulaError(f"{expression.text!r} must give one number at each visit.")
     value = np.asarray(value, dtype=float)
-    require_defined(value, expression.text, visit_rows(cohort, measured))
-    expression.require_rowwise(data, value)
+    require_defined(value, expression.text, rows)
     return measured, value
 
 
