@@ -13,6 +13,7 @@ from jointsurv.longitudinal.paths import Markers, markers_on
 
 EXTREMES = ("error", "keep")
 MOST_SHIFT = 2.0
+NEAR_SHIFT = 1.5
 MOST_NAMED = 5
 
 REMEDIES = (
@@ -89,22 +90,31 @@ def guard_extremes(
     named = "" if extremes == "keep" else describe_extremes(markers)
     if not named:
         return ExtremesCheck(markers)
-    fitted, cleaned = estimates(), without_extremes(cohort, markers)
-    try:
-        without = refit(cleaned, [each.refit(cleaned) for each in markers])
-    except JointsurvError as error:
-        reason = f"{named} Without them the model cannot be fitted: {error}"
-        raise ExtremesError(f"{reason} {REMEDIES}") from error
-    without = without.reindex(fitted.index)
-    shifts = (fitted["estimate"] - without["estimate"]).abs() / np.fmin(fitted["se"], without["se"])
-    place = int(np.argmax(shifts.fillna(np.inf).to_numpy()))
-    if not shifts.iloc[place] <= MOST_SHIFT:
-        raise ExtremesError(
-            f"{named} Without them the coefficient of {fitted.index[place]!r} moves from "
-            f"{fitted['estimate'].iloc[place]:.3g} to {without['estimate'].iloc[place]:.3g}, "
-            f"which is {shifts.iloc[place]:.1f} standard errors. {REMEDIES}"
-        )
-    return ExtremesCheck(markers, float(shifts.iloc[place]))
+    fitted = estimates()
+
+    def shift_without(cleaned: Cohort, which: str) -> float:
+        try:
+            without = refit(cleaned, [each.refit(cleaned) for each in markers])
+        except JointsurvError as error:
+            reason = f"Without {which} the model cannot be fitted: {error}"
+            raise ExtremesError(f"{named} {reason} {REMEDIES}") from error
+        before, after = fitted["estimate"], without.reindex(fitted.index)
+        shifts = (before - after["estimate"]).abs() / np.fmin(fitted["se"], after["se"])
+        place = int(np.argmax(shifts.fillna(np.inf).to_numpy()))
+        if not shifts.iloc[place] <= MOST_SHIFT:
+            raise ExtremesError(
+                f"{named} Without {which} the coefficient of {fitted.index[place]!r} moves from "
+                f"{before.iloc[place]:.3g} to {after['estimate'].iloc[place]:.3g}, which is "
+                f"{shifts.iloc[place]:.2f} standard errors. {REMEDIES}"
+            )
+        return float(shifts.iloc[place])
+
+    screened = _screened(markers)
+    shift = shift_without(_set_aside(cohort, screened), "them")
+    # Milder extremes that pull the other way can hide part of the worst one's effect.
+    if shift > NEAR_SHIFT and any(len(each.extremes) > 1 for each in screened):
+        shift_without(_set_aside(cohort, screened, most=1), "the most extreme")
+    return ExtremesCheck(markers, shift)
 
 
 def _screened(markers: Sequence[Any]) -> list[Any]:
@@ -130,10 +140,14 @@ def without_extremes(cohort: Cohort, marker: Markers) -> Cohort:
     markers = _screened(markers_on(cohort, marker)[0])
     if not markers:
         raise OptionError("without_extremes needs a fit of mixed_model, or a list that has one.")
+    return _set_aside(cohort, markers)
+
+
+def _set_aside(cohort: Cohort, markers: Sequence[Any], most: int | None = None) -> Cohort:
     columns: dict[str, pd.Series] = {}
     for each in markers:
         extreme = np.zeros(len(cohort.visits), dtype=bool)
-        extreme[each.extremes.index] = True
+        extreme[each.extremes.index[:most]] = True
         read = [name for name in each.expression.variables if name != cohort.roles.time]
         # A column that is constant for each subject, such as a baseline, is not the measurement.
         names = [name for name in read if name not in cohort.subjects.columns] or read

@@ -6,16 +6,19 @@ import numpy as np
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.design import build_design
-from jointsurv.cohort.formulas import measurements, parse, visit_rows
+from jointsurv.cohort.formulas import Expression, measurements, parse, visit_rows
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.errors import (
+    ConvergenceError,
     FitError,
     FormulaError,
     check_option,
     checks_keywords,
 )
+from jointsurv.longitudinal.extremes import name_extremes
 from jointsurv.longitudinal.likelihood import NEGLIGIBLE, Solution, fit_mixed
 from jointsurv.longitudinal.model import MixedModel
+from jointsurv.longitudinal.outliers import extremes_table
 from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Specification
 from jointsurv.longitudinal.results import MixedCall, MixedFit
 from jointsurv.numerics import Array
@@ -56,7 +59,7 @@ def mixed_model(
     -------
     MixedFit
         It can be passed as `marker=` to a hazard model. A singular D is a valid estimate, and
-        is named in `convergence.boundary` and in the summary.
+        is named in `convergence.boundary` and in the summary, as are any `extremes`.
     """
     require_cohort(cohort)
     check_option("method", method, ("reml", "ml"))
@@ -83,10 +86,13 @@ def mixed_model(
         if len(own.time) == 0:
             continue
         try:
-            solution = _solve(model, own, cohort.weights, method)
+            group = MixedGroup(
+                label, own, _solve(model, own, cohort.weights, method), cohort.weights
+            )
+            _require_converged(group, model.response, cohort)
         except FitError as error:
             raise error if by is None else type(error)(f"In group {label!r}: {error}") from None
-        groups.append(MixedGroup(label, own, solution, cohort.weights))
+        groups.append(group)
     options = {"formula": formula, "random": random, "method": method, "by": by}
     fitted = MixedModel.of(model, cohort, groups)
     return MixedFit.of(MixedCall(mixed_model, options), fitted, cohort, groups)
@@ -105,9 +111,19 @@ def _solve(model: Specification, data: Measurements, weights: Array, method: str
     ):
         require_independent(matrix.T @ matrix, design.names, f"{kind} effect", 1e-14)
     solution = fit_mixed(*data.arrays(weights), restricted=method == "reml")
-    solution.convergence.require("mixed model")
     boundary = boundary_names(solution.factor, solution.rank, data.random, model.random.names)
     return replace(solution, convergence=replace(solution.convergence, boundary=boundary))
+
+
+def _require_converged(group: MixedGroup, response: Expression, cohort: Cohort) -> None:
+    try:
+        group.solution.convergence.require("mixed model")
+    except ConvergenceError as error:
+        found = extremes_table(response, cohort, [group])
+        if found.empty:
+            raise
+        named = name_extremes(response.text, found)
+        raise ConvergenceError(f"{error} {named} Correct them, or make them missing.") from None
 
 
 def boundary_names(factor: Array, rank: int, random: Array, names: list[str]) -> tuple[str, ...]:

@@ -21,7 +21,8 @@ from jointsurv.numerics import Array
 
 # One normal value in 500 million lies this many standard deviations from its mean.
 LIMIT = 6.0
-MOST_REFITS = 3
+SUSPECT = 0.75  # of the limit
+MOST_REFITS = 4
 # Extreme values that add less than this share to the variance are not worth a refit.
 SLIGHT = 0.1
 
@@ -41,11 +42,16 @@ def screen(group: MixedGroup) -> Screening:
     # With few subjects the variances are uncertain, so the limit comes from Student's t.
     limit = max(LIMIT, -stdtrit(subjects - 1, 1e-3 / len(data.time)))
     solution, aside = group.solution, np.arange(0)
-    found = _judge(data, solution, limit, robust=True)
-    for _ in range(MOST_REFITS):
+    # Wild values that were fitted mask one another, so the first look is the most suspicious.
+    found = _judge(data, solution, SUSPECT * limit, slack=1)
+    if len(found.rows) == 0:
+        return found
+    for refits in range(MOST_REFITS):
         fitted = found.residual[~np.isin(found.rows, aside)]
-        if np.isin(aside, found.rows).all() and fitted @ fitted < SLIGHT * len(data.time):
-            break
+        readmitted = np.setdiff1d(aside, found.rows)
+        change = fitted @ fitted + len(readmitted) * (SUSPECT * limit) ** 2
+        if change < SLIGHT * len(data.time):
+            return found if refits else _judge(data, solution, limit, slack=2)
         aside = found.rows
         kept = data.take(np.delete(np.arange(len(data.time)), aside))
         try:
@@ -53,32 +59,27 @@ def screen(group: MixedGroup) -> Screening:
             refitted.convergence.require("mixed model")
         except (FitError, np.linalg.LinAlgError):
             # The rest cannot be fitted alone, so only the last fit's own variances can be trusted.
-            return _judge(data, solution, limit)
-        solution = refitted
-        found = _judge(data, solution, limit, robust=True)
+            return _judge(data, solution, limit, slack=np.inf)
+        solution, found = refitted, _judge(data, refitted, limit, slack=2)
     return found
 
 
-def _judge(
-    data: Measurements, solution: Solution, limit: float, *, robust: bool = False
-) -> Screening:
+def _judge(data: Measurements, solution: Solution, limit: float, slack: float) -> Screening:
     """The measurements beyond `limit` from the population's path or from their subject's own.
 
-    With `robust`, standard deviations that the bulk of the residuals show to be inflated are
-    shrunk, so that wild values that were fitted do not mask one another.
+    No standard deviation counts for more than `slack` times what the bulk of the residuals shows.
     """
     expected = data.fixed @ solution.alpha
     sd = solution.sigma * np.sqrt(1 + ((data.random @ solution.factor) ** 2).sum(axis=1))
     residual = (data.response - expected) / sd
-    if robust:
-        centre, scale = _bulk(residual)
-        expected, residual = expected + centre * sd, (residual - centre) / scale
+    centre, scale = _bulk(residual, slack)
+    expected, residual = expected + centre * sd, (residual - centre) / scale
     extreme = np.abs(residual) > limit
-    rows, bulk = np.flatnonzero(~extreme), None if robust else (0.0, 1.0)
+    rows, bulk = np.flatnonzero(~extreme), None
     while len(rows):
         own = data if len(rows) == len(extreme) else data.take(rows)
         difference, deleted = _deletion_residuals(own, solution)
-        bulk = bulk or _bulk(deleted)
+        bulk = bulk or _bulk(deleted, slack)
         deleted = (deleted - bulk[0]) / bulk[1]
         # A wild value makes its neighbours look extreme, so a subject loses one at a time.
         beyond = np.flatnonzero(np.abs(deleted) > limit)
@@ -92,15 +93,12 @@ def _judge(
     return Screening(rows, expected[rows], residual[rows])
 
 
-def _bulk(residuals: Array) -> tuple[float, float]:
-    """The centre and scale of standardised residuals: (0, 1) unless they are grossly too small.
-
-    The spread is read from the nearest three quarters, and doubled so that a marker whose tails
-    are merely heavy keeps the model's own scale.
-    """
+def _bulk(residuals: Array, slack: float) -> tuple[float, float]:
+    """The median of standardised residuals, and `slack` times the SD that their nearest three
+    quarters imply; or zero and one, if that is no smaller."""
     middle, upper = len(residuals) // 2, 3 * len(residuals) // 4
     centre = np.partition(residuals, middle)[middle]
-    scale = 2 * np.partition(np.abs(residuals - centre), upper)[upper] / ndtri(7 / 8)
+    scale = slack * float(np.partition(np.abs(residuals - centre), upper)[upper] / ndtri(7 / 8))
     return (centre, scale) if 0 < scale < 1 else (0.0, 1.0)
 
 
@@ -114,9 +112,11 @@ def _deletion_residuals(data: Measurements, solution: Solution) -> tuple[Array, 
     own = (z * np.repeat(predictor.scaled_effects, counts, axis=1)).sum(axis=0)
     residual = data.response - data.fixed @ solution.alpha - own
     leverage = np.einsum("an,abn,bn->n", z, np.repeat(predictor.shrink, counts, axis=2), z)
-    # Nearer one than this, the leverage of a very precise marker is mostly rounding.
-    free = np.maximum(1 - leverage, 1e-6)
-    return residual / free, residual / (solution.sigma * np.sqrt(free))
+    # For a very precise marker and a subject with few visits, e and 1 - h are mostly rounding.
+    size = np.abs(predictor.shrink).max(axis=(0, 1)) * np.abs(predictor.score).max(axis=0)
+    rounding = 100 * np.finfo(float).eps * np.repeat(size, counts)
+    free = np.maximum(1 - leverage, 1e-12)
+    return residual / free, residual / np.sqrt(solution.sigma**2 * free + rounding**2)
 
 
 def extremes_table(

@@ -290,7 +290,7 @@ class MixedFit(MeanTrajectories):
         return table if self.by is None else pd.concat(tables)
 
     @checks_keywords
-    def plot(self, *, ids: Sequence[Any] | None = None) -> Any:
+    def plot(self, *, ids: Sequence[Any] | None = None) -> Any:  # type: ignore[override]
         """Draw some subjects' measurements and fitted paths.
 
         `ids` chooses them. By default eight are shown, spread over the range of the marker's mean.
