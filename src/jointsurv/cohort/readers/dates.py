@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jointsurv.cohort.times import as_dates
 from jointsurv.errors import DataError, listing
@@ -84,14 +86,15 @@ def checked_dates(column: pd.Series, ids: pd.Series) -> pd.Series:
 
 def read_dates(text: pd.Series, date_format: str | None) -> pd.Series:
     """Text that matches `DATE`, as timestamps. Zoned times become UTC, and placeholders NaT."""
-    year = text.str.extract(r"^(?:[^:]*?\D)??(\d{4})", expand=False).astype(float)
-    dates = _parse_dates(text[~year.isin(PLACEHOLDER_YEARS)], date_format).reindex(text.index)
+    found = pc.extract_regex(pa.array(text), r"^(?:[^:]*?\D)??(?P<year>\d{4})")
+    year = pc.struct_field(found, "year").cast(pa.float64()).to_numpy(zero_copy_only=False)
+    dates = _parse_dates(text[~np.isin(year, PLACEHOLDER_YEARS)], date_format).reindex(text.index)
     return pd.Series(without_placeholders(dates.to_numpy()), text.index)
 
 
 def _parse_dates(text: pd.Series, date_format: str | None) -> pd.Series:
-    def parse(values: pd.Series, pattern: str | None, **options: bool) -> pd.Series:
-        dates = pd.to_datetime(values, format=pattern, errors="coerce", utc=True, **options)
+    def parse(values: pd.Series, pattern: str | None) -> pd.Series:
+        dates = pd.to_datetime(values, format=pattern, errors="coerce", utc=True, cache=False)
         dates = dates.dt.tz_localize(None)
         return dates.where(dates.dt.year.between(1678, 2261)).astype("datetime64[ns]")
 
@@ -102,6 +105,8 @@ def _parse_dates(text: pd.Series, date_format: str | None) -> pd.Series:
             "the future. Save the years with four digits."
         )
     rest = text[dates.isna()]
+    if rest.empty:
+        return dates
     short = rest.str.fullmatch(rf"(?i)(?!{YEAR_FIRST}).*[^\d:]\d\d{CLOCK}")
     short &= ~rest.str.contains(r"\d{4}")
     if short.any():
