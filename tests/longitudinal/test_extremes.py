@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import jointsurv as js
+from jointsurv.longitudinal import likelihood
 from jointsurv.longitudinal.extremes import guard_extremes
 
 
@@ -147,3 +150,16 @@ def test_nothing_is_refitted_without_need(wild):
 @pytest.mark.parametrize("marker", ["log(bili)", "albumin", "log(protime)"])
 def test_heavy_tailed_real_markers_have_few(pbc, marker):
     assert 0 < len(js.mixed_model(pbc, f"{marker} ~ year").extremes) < 20
+
+
+def test_values_above_a_crowded_floor_are_not_extreme_for_that():
+    table = normal_visits()
+    assert len(extremes(table.assign(y=table.y.clip(lower=table.y.quantile(0.8))))) < 10
+
+
+def test_a_fit_that_a_wild_value_breaks_names_it(monkeypatch):
+    table = normal_visits()
+    table.loc[40, "y"] = 999
+    monkeypatch.setattr(likelihood, "minimize", partial(likelihood.minimize, max_iterations=1))
+    with pytest.raises(js.ConvergenceError, match=rf"999 \(id {table.id[40]}"):
+        extremes(table)

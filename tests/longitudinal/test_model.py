@@ -60,3 +60,10 @@ def test_new_dates_are_counted_from_the_fits_origin(pbc):
     fit = js.mixed_model(cohort, "log(bili) ~ time")
     new = fit.predict(js.Cohort(table[table.id == 2]), times=[4])
     assert_allclose(new.predicted, fit.predict(cohort.select([2]), times=[4]).predicted)
+
+
+@pytest.mark.parametrize("response", ["scale(bili)", "I(bili / np.mean(bili))"])
+def test_a_statistic_in_the_response_is_learnt_once(pbc, response):
+    fit = js.mixed_model(pbc, f"{response} ~ year")
+    together = fit.predict().query("id == 2").reset_index(drop=True)
+    pd.testing.assert_frame_equal(fit.predict(pbc.select([2])), together)

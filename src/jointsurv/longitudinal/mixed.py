@@ -6,7 +6,7 @@ import numpy as np
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.design import build_design
-from jointsurv.cohort.formulas import Expression, measurements, parse, visit_rows
+from jointsurv.cohort.formulas import Expression, learn, measurements, parse, visit_rows
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.errors import (
     ConvergenceError,
@@ -66,7 +66,8 @@ def mixed_model(
     fixed = parse(formula)
     if fixed.response is None:
         raise FormulaError(f"{formula!r} needs a response, as in 'marker ~ time'.")
-    visits, response = measurements(fixed.response, cohort)
+    marker = learn(fixed.response, cohort)
+    visits, response = measurements(marker, cohort)
     varying = parse(f"`{cohort.roles.time}`" if random is None else random)
     if varying.response or not (varying.terms or varying.intercept):
         raise FormulaError(f"random={random!r} should list effects only, as '~ time' does.")
@@ -74,7 +75,7 @@ def mixed_model(
         raise FormulaError(f"{formula!r} has no fixed effect.")
     rows = visit_rows(cohort, visits)
     (fixed_design, x), (random_design, z) = build_design(fixed, rows), build_design(varying, rows)
-    model = Specification(fixed.response, fixed_design, random_design)
+    model = Specification(marker, fixed_design, random_design)
     data = Measurements(cohort.visit_subject[visits], cohort.visit_time[visits], response, x, z)
 
     codes, labels = group_codes(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from jointsurv.cohort.axis import TimeAxis
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import visit_rows
+from jointsurv.cohort.formulas import measured_visits
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.cohort.times import read_times
 from jointsurv.errors import DataError, OptionError, check_option, listing
@@ -87,7 +87,8 @@ class MixedModel(Specification):
         """The table of `MixedFit.predict`. `by` gives the groups of a model fitted by group."""
         check_option("predict_from", predict_from, PREDICT_FROM)
         cohort, history = self.axis.adopt(cohort), predict_from == "history"
-        data = measure(self, cohort) if times is None or self._is_measured(cohort) else None
+        measured = len(cohort.visits) and len(measured_visits(self.response, cohort))
+        data = measure(self, cohort) if times is None or measured else None
         membership = self._membership(cohort, by, np.arange(0) if data is None else data.subject)
         at = data if times is None and data is not None else self._on_grid(cohort, times)
         if (membership[at.subject] == -2).any():
@@ -105,13 +106,6 @@ class MixedModel(Specification):
         table = {cohort.roles.id: cohort.ids[at.subject], self.axis.time: at.time}
         table |= {"observed": at.response} if times is None else {}
         return pd.DataFrame({**table, "predicted": predicted, "population": population})
-
-    def _is_measured(self, cohort: Cohort) -> bool:
-        if len(cohort.visits) == 0:
-            return False
-        rows = visit_rows(cohort)
-        missing = [pd.isna(rows.column(name)) for name in self.response.variables]
-        return not np.any(missing, axis=0).all()
 
     def _on_grid(self, cohort: Cohort, times: Any) -> Measurements:
         times, cohort = read_times(times), copy.copy(cohort)

@@ -42,16 +42,21 @@ def screen(group: MixedGroup) -> Screening:
     # With few subjects the variances are uncertain, so the limit comes from Student's t.
     limit = max(LIMIT, -stdtrit(subjects - 1, 1e-3 / len(data.time)))
     solution, aside = group.solution, np.arange(0)
+    # Where most values are one number, as at a floor, the bulk says nothing of the spread.
+    if np.mean(data.response == np.median(data.response)) > 0.5:
+        return _judge(data, solution, limit, slack=np.inf)
     # Wild values that were fitted mask one another, so the first look is the most suspicious.
     found = _judge(data, solution, SUSPECT * limit, slack=1)
-    if len(found.rows) == 0:
-        return found
     for refits in range(MOST_REFITS):
         fitted = found.residual[~np.isin(found.rows, aside)]
         readmitted = np.setdiff1d(aside, found.rows)
         change = fitted @ fitted + len(readmitted) * (SUSPECT * limit) ** 2
         if change < SLIGHT * len(data.time):
-            return found if refits else _judge(data, solution, limit, slack=2)
+            if refits:
+                return found
+            if (np.abs(found.residual) > limit).any():
+                return _judge(data, solution, limit, slack=2)
+            return Screening(np.arange(0), np.empty(0), np.empty(0))
         aside = found.rows
         kept = data.take(np.delete(np.arange(len(data.time)), aside))
         try:
