@@ -37,3 +37,20 @@ def change_times(analysis, change):
         table.assign(**{name: change(table[name]) for name in table.columns.intersection(TIMES)})
         for table in analysis.tables()
     ]
+
+
+def forecast(fit, cohort, landmark=2.0, end=5.0):
+    return fit.predict_survival(cohort, landmark=landmark, times=[landmark, end])
+
+
+PREDICTIONS = {
+    "mixed_model": lambda fit, cohort, landmark=2.0, end=5.0: fit.predict(
+        cohort, times=[landmark, end], predict_from="history"
+    ),
+    **{name: forecast for name in ANALYSES if name.startswith(("cox", "joint_model"))},
+    **{
+        name: lambda fit, cohort, *times: fit.classify(cohort).reset_index()
+        for name in ANALYSES
+        if name.startswith("cluster")
+    },
+}

@@ -44,6 +44,31 @@ def test_the_baseline_table_by_hand(small):
     assert "<b>" not in summary._repr_html_()
 
 
+def test_ranges_cover_every_visit_and_not_only_the_first(small):
+    ranges = small.with_columns(visits={"y": [2, 900, None, 4, 9, None]}).summary()
+    assert ranges.tables["Ranges, over all values"].T.to_dict("list") == {
+        "y": [4, 2, 6.5, 900],
+        "follow-up": [4, 2, 5, 8],
+    }
+
+
+def test_the_table_by_arm_by_hand(small):
+    table = small.summary(["y", "I(exit > 3)"], by="arm").tables["Baseline"]
+    assert list(table) == ["<b>$", "b", "all"]
+    assert table.loc["y"].tolist() == ["2.00", "6.50 (3.54)", "5.00 (3.61)"]
+    assert table.loc["I(exit > 3)"].tolist() == ["0 (0%)", "3 (100%)", "3 (75%)"]
+    assert table.loc["outcome: event"].tolist() == ["1 (100%)", "1 (33%)", "2 (50%)"]
+    assert "arm: b" not in small.summary(by=["arm", "event"]).tables["Baseline"].index
+    with pytest.raises(js.DataError, match="by= has no value for ids 4"):
+        small.summary(by="smoker")
+
+
+def test_too_many_groups_are_refused_with_a_remedy_that_works(pbc):
+    with pytest.raises(js.DataError, match="qcut"):
+        pbc.summary(by="age")
+    assert pbc.summary(by=pd.qcut(pbc.subjects["age"], 3)).tables["Baseline"].shape[1] == 4
+
+
 def test_weights_act_on_means_and_shares(small):
     table = small.with_weights(np.array([3.0, 1, 1, 1])).summary(["y"]).tables["Baseline"]
     assert table.loc["subjects", "event"] == "2 (67%)"
@@ -75,6 +100,8 @@ def test_the_plot_counts_outcomes_and_limits_its_lines(pbc):
     ("cohort", "columns"),
     [
         (js.datasets.macs(), ["all"]),
+        (js.datasets.aids(), ["death", "censored", "all"]),
+        (js.datasets.paquid(interval=True), ["dem", "censored", "all"]),
         (js.datasets.lung(), ["death", "censored", "all"]),
         (js.datasets.pbc(competing=True), ["death", "transplant", "censored", "all"]),
     ],

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import jointsurv as js
 from analyses import ANALYSES, line
-from matrix import assert_same, change_times, clean, every
+from matrix import PREDICTIONS, assert_same, change_times, clean, every, forecast
 
 
 def test_every_function_of_a_cohort_is_tried():
@@ -239,21 +239,6 @@ def test_the_tables_are_left_as_they_were(name):
         pd.testing.assert_frame_equal(table, before)
 
 
-def forecast(fit, cohort, landmark=2.0, end=5.0):
-    return fit.predict_survival(cohort, landmark=landmark, times=[landmark, end])
-
-
-PREDICTIONS = {
-    "mixed_model": lambda fit, cohort, landmark=2.0, end=5.0: fit.predict(
-        cohort, times=[landmark, end], predict_from="history"
-    ),
-    **{name: forecast for name in ANALYSES if name.startswith(("cox", "joint_model"))},
-    **{
-        name: lambda fit, cohort, *times: fit.classify(cohort).reset_index()
-        for name in ANALYSES
-        if name.startswith("cluster")
-    },
-}
 EVERY_PREDICTION = pytest.mark.parametrize("name", PREDICTIONS)
 
 

@@ -2,19 +2,22 @@
 
 import html
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort import base, tables, times
+from jointsurv.cohort import base, reshaping, tables, times
 from jointsurv.cohort.alignment import RowLabels
 from jointsurv.cohort.axis import TimeAxis
 from jointsurv.cohort.base import CohortData
 from jointsurv.cohort.events import cause_codes, event_status
+from jointsurv.cohort.groups import Grouping
 from jointsurv.cohort.roles import find_roles, identify
+from jointsurv.cohort.summary import cohort_summary, plot_tables
 from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, listing
 from jointsurv.numerics import Array
+from jointsurv.report.summary import Summary
 
 
 class Cohort(CohortData):
@@ -117,6 +120,67 @@ class Cohort(CohortData):
             rows_are_ids=subjects is not None and subjects.index.equals(pd.Index(subjects[id])),
             visits_as_given=given_rows.equals(self.visits.index),
         )
+
+    @classmethod
+    def from_intervals(
+        cls,
+        rows: pd.DataFrame,
+        *,
+        id: str = "id",
+        start: str = "start",
+        stop: str = "stop",
+        event: str = "event",
+        **options: Any,
+    ) -> Self:
+        """A cohort from start-stop rows, as in R's `Surv(start, stop, event)`.
+
+        Each row becomes a visit at its `start`, so `last_value(column)` is the row's value
+        throughout (start, stop], and `cox` equals `coxph` on the rows. Where a value is missing
+        the one before it is carried on, whereas R drops the row. A subject enters at their first
+        start and exits at their last stop. Gaps, overlaps and an event before a subject's last
+        row are refused, by id.
+
+        Parameters
+        ----------
+        rows : DataFrame
+            A row for each interval, in any order.
+        id, start, stop, event : str
+            Column names. In the cohort `start` is the visit time and `stop` the exit.
+        **options
+            `causes`, `weight`, `unit` and `origin`, as in `Cohort`.
+        """
+        visits, roles = reshaping.from_intervals(rows, id, start, stop, event, options)
+        return cls(visits, **roles, **options)
+
+    @classmethod
+    def from_wide(
+        cls,
+        table: pd.DataFrame,
+        markers: Mapping[str, Mapping[str, Any]],
+        *,
+        id: str | None = None,
+        time: str = "time",
+        **options: Any,
+    ) -> Self:
+        """A cohort from a table with a row for each subject and a column for each measurement.
+
+        Parameters
+        ----------
+        table : DataFrame
+        markers : mapping
+            `{name: {column: time}}`, as in `{"cd4": {"cd4_0": 0, "cd4_6": 6}}`. A time is a
+            number, or the name of a column with each subject's own time or date. Measurements at
+            one time share a visit. A time at which a subject has no value is no visit, except
+            that a subject with no value at all keeps one, whose markers are missing.
+        id : str, optional
+            The id column. Without one, the index gives the ids.
+        time : str
+            The name to give the column of visit times.
+        **options
+            As in `Cohort`: `exit`, `event`, `entry`, `unit` and the rest.
+        """
+        visits, subjects, id = reshaping.from_wide(table, markers, id, time, options)
+        return cls(visits, subjects, id=id, time=time, **options)
 
     def _join(self, visits: pd.DataFrame | None, subjects: pd.DataFrame | None) -> None:
         roles = self.roles
@@ -250,16 +314,22 @@ class Cohort(CohortData):
         roles = self.roles
         return TimeAxis(roles.id, roles.time, self.unit, dated, rule, scale.origin, self.tolerance)
 
-    def summary(self, columns: Any = None) -> Any:
-        """A baseline table by outcome, the visit counts, and who a reader left out.
+    @checks_keywords
+    def summary(self, columns: Any = None, *, by: Grouping | None = None) -> Summary:
+        """A baseline table, the range of each quantity, the visit counts, and who was left out.
 
-        `columns` lists the columns or marker expressions to show, or maps labels to them. The
-        result's `tables` are data frames, ready for `write_table`.
+        The result's `tables` are data frames, ready for `write_table`.
+
+        Parameters
+        ----------
+        columns : list or mapping, optional
+            The columns or expressions to show, or labels mapped to them.
+        by : str, list of str, Series by id or clustering, optional
+            The groups of the baseline table, such as a trial's arms. By default, the outcomes.
         """
-        from jointsurv.cohort.summary import cohort_summary
+        return cohort_summary(self, columns, by)
 
-        return cohort_summary(self, columns)
-
+    @checks_keywords
     def plot(self, markers: Any = None, *, most: int = 40) -> Any:
         """Draw markers (by default the first) by outcome, above the numbers under follow-up.
 
@@ -267,7 +337,7 @@ class Cohort(CohortData):
         """
         from jointsurv.cohort.plots import cohort_plot
 
-        return cohort_plot(self, markers, most)
+        return cohort_plot(*plot_tables(self, markers), self.unit, most)
 
     def __repr__(self) -> str:
         parts = [f"{len(self):,} subjects"]

@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.cohort import Cohort
-from jointsurv.errors import DataError, OptionError, listing
+from jointsurv.cohort.base import CohortData
+from jointsurv.errors import DataError, OptionError, listing, plain
 from jointsurv.numerics import Array
 
 
@@ -18,16 +18,16 @@ class Labelling(Protocol):
     @property
     def labels(self) -> pd.Series: ...
 
-    def classify(self, cohort: Cohort) -> pd.DataFrame: ...
+    def classify(self, cohort: Any) -> pd.DataFrame: ...
 
-    def refit(self, cohort: Cohort) -> Any: ...
+    def refit(self, cohort: Any) -> Any: ...
 
 
 Grouping: TypeAlias = str | Sequence[str] | pd.Series | Labelling
 
 
 def group_codes(
-    cohort: Cohort, grouping: Grouping | None, option: str, needed: Array | None = None
+    cohort: CohortData, grouping: Grouping | None, option: str, needed: Array | None = None
 ) -> tuple[Array, list[Any]]:
     """Each subject's group as a number from zero, and the groups' labels.
 
@@ -50,7 +50,8 @@ def group_codes(
     return codes, labels.tolist()
 
 
-def _label_columns(cohort: Cohort, grouping: Grouping, option: str) -> list[pd.Series]:
+def _label_columns(cohort: CohortData, grouping: Grouping, option: str) -> list[pd.Series]:
+    grouping = plain(grouping)
     if isinstance(grouping, str):
         return [cohort.subject_column(grouping)]
     if (
@@ -77,7 +78,7 @@ def group_name(grouping: Grouping) -> str:
     return grouping if isinstance(grouping, str) else ", ".join(grouping)
 
 
-def for_new_subjects(grouping: Grouping | None, cohort: Cohort) -> Grouping | None:
+def for_new_subjects(grouping: Grouping | None, cohort: CohortData) -> Grouping | None:
     """The grouping for subjects who were not in the fit, or who are seen with fewer visits.
 
     A clustering classifies them: its own labels used later visits, and an id may be another's.
@@ -85,7 +86,7 @@ def for_new_subjects(grouping: Grouping | None, cohort: Cohort) -> Grouping | No
     return grouping.classify(cohort)["cluster"] if isinstance(grouping, Labelling) else grouping
 
 
-def regroup(grouping: Any, cohort: Cohort) -> Any:
+def regroup(grouping: Any, cohort: CohortData) -> Any:
     """The same grouping for a refit on `cohort`.
 
     A clustering is done again. Given a Series by id, each subject of a resample takes the label

@@ -1,6 +1,6 @@
 """`Cohort.plot`: trajectories by outcome, above the course of follow-up."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
@@ -8,62 +8,66 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import measurements, parse_expression
-from jointsurv.cohort.summary import marker_columns, outcome_groups
 from jointsurv.errors import DataError, check_count
 from jointsurv.numerics import Array
-from jointsurv.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, literal, panels, styled
+from jointsurv.report.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    literal,
+    panels,
+    styled,
+    time_label,
+)
 
 PERIODS = 8
 FEWEST_IN_A_MEAN = 10
 
 
 @styled
-def cohort_plot(cohort: Cohort, markers: str | Sequence[str] | None = None, most: int = 40) -> Any:
-    """A panel for each marker, and one for the numbers under follow-up."""
-    if markers is None:
-        varied = sorted(marker_columns(cohort), key=lambda name: cohort.visits[name].nunique() < 10)
-        markers = varied[:1]
-    markers = [markers] if isinstance(markers, str) else list(markers)
+def cohort_plot(
+    markers: Mapping[str, pd.DataFrame], subjects: pd.DataFrame, unit: str | None, most: int
+) -> Any:
+    """A panel for each marker, and one for the numbers under follow-up.
+
+    A marker's table has `subject`, `time`, `value`, `weight` and `outcome`, in order of subject
+    and time. `subjects` has `entry`, `exit` (infinite without follow-up) and `outcome`.
+    """
     check_count("most", most, 0)
-    ratios = [2.0] * len(markers) + [1.3] * bool(cohort.causes)
+    followed = bool(np.isfinite(subjects["exit"]).all())
+    ratios = [2.0] * len(markers) + [1.3] * followed
     if not ratios:
         raise DataError("The cohort has neither a marker nor follow-up to draw.")
     layout = {"sharex": True, "height_ratios": ratios, "squeeze": False}
     axes = panels(len(ratios), 1, 1.2 * sum(ratios) + 0.6, **layout)[:, 0]
-    groups = outcome_groups(cohort) or {"all": np.ones(len(cohort), dtype=bool)}
-    colours = dict(zip(groups, cycle((RED, ORANGE, PURPLE, GREEN))))
+    outcomes = subjects["outcome"].cat.categories
+    colours = dict(zip(outcomes, cycle((RED, ORANGE, PURPLE, GREEN))))
     colours |= {"censored": BLUE, "all": BLUE}
-    for ax, marker in zip(axes, markers, strict=False):
-        text = f"`{marker}`" if marker in cohort.visits.columns else marker
-        visits, values = measurements(parse_expression(text), cohort)
-        for label, own in groups.items():
-            kept = own[cohort.visit_subject[visits]]
-            _trajectories(ax, cohort, visits[kept], values[kept], colours[label], most)
+    for ax, (marker, table) in zip(axes, markers.items(), strict=False):
+        for outcome, own in table.groupby("outcome", observed=True):
+            _trajectories(ax, own, colours[outcome], most)
         ax.set_ylabel(literal(marker))
-    if cohort.causes:
-        _follow_up(axes[-1], cohort, groups, colours)
-        labels = ["under follow-up", *map(literal, groups)]
+    if followed:
+        _follow_up(axes[-1], subjects, colours)
+        labels = ["under follow-up", *map(literal, outcomes)]
         axes[0].figure.legend(axes[-1].lines, labels, loc="outside upper center", ncols=4)
-    unit = f" ({cohort.unit})" if cohort.unit else ""
-    axes[-1].set_xlabel(f"time{unit}")
+    axes[-1].set_xlabel(time_label(unit))
     return axes
 
 
-def _trajectories(
-    ax: Any, cohort: Cohort, visits: Array, values: Array, colour: str, most: int
-) -> None:
+def _trajectories(ax: Any, table: pd.DataFrame, colour: str, most: int) -> None:
     """Some subjects' own lines, and the mean of all the measurements in each period."""
-    if len(visits) == 0:
-        return
-    subject, time = cohort.visit_subject[visits], cohort.visit_time[visits]
+    subject, time, values, weight = (
+        table[name].to_numpy() for name in ("subject", "time", "value", "weight")
+    )
     bounds = np.flatnonzero(np.diff(subject, prepend=-1, append=-1))
     shown = np.unique(np.linspace(0, len(bounds) - 2, most).astype(int))
     points = np.column_stack([time, values])
     paths = [points[bounds[k] : bounds[k + 1]] for k in shown]
     ax.add_collection(LineCollection(paths, colors=colour, linewidths=0.6, alpha=0.35))
-    weight = cohort.weights[subject]
     period = np.searchsorted(np.quantile(time, np.arange(1, PERIODS) / PERIODS), time)
     periods = pd.DataFrame({"weight": weight, "time": weight * time, "value": weight * values})
     sums = periods.groupby(period).sum()
@@ -73,13 +77,13 @@ def _trajectories(
     ax.autoscale_view()
 
 
-def _follow_up(ax: Any, cohort: Cohort, groups: dict[str, Array], colours: dict[str, str]) -> None:
-    times = np.linspace(cohort.entry_time.min(), cohort.exit_time.max(), 200)
+def _follow_up(ax: Any, subjects: pd.DataFrame, colours: dict[str, str]) -> None:
+    times = np.linspace(subjects["entry"].min(), subjects["exit"].max(), 200)
 
-    def reached(moments: Array) -> Array:
+    def reached(moments: pd.Series) -> Array:
         return np.searchsorted(np.sort(moments), times, "right")
 
-    ax.plot(times, reached(cohort.entry_time) - reached(cohort.exit_time), "--", color=GREY)
-    for label, own in groups.items():
-        ax.plot(times, reached(cohort.exit_time[own]), color=colours[label])
+    ax.plot(times, reached(subjects["entry"]) - reached(subjects["exit"]), "--", color=GREY)
+    for outcome, own in subjects.groupby("outcome", observed=True):
+        ax.plot(times, reached(own["exit"]), color=colours[outcome])
     ax.set(ylabel="subjects", ylim=(0, None))

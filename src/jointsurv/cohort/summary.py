@@ -1,4 +1,4 @@
-"""`Cohort.summary`: who is in a cohort, by how their follow-up ended."""
+"""`Cohort.summary`: who is in a cohort, by how their follow-up ended or by any grouping."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,27 +6,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import measurements, parse_expression
-from jointsurv.cohort.readers.exclusions import FileCohort
-from jointsurv.errors import DataError
+from jointsurv.cohort.base import CohortData
+from jointsurv.cohort.column_types import plain_levels
+from jointsurv.cohort.formulas import learn, measurements, parse_expression, subject_rows
+from jointsurv.cohort.groups import Grouping, group_codes, group_name
+from jointsurv.cohort.transforms import Categories
+from jointsurv.errors import DataError, FormulaError
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 from jointsurv.report.tables import decimals_for, number
 
 MOST_LEVELS = 12
+MOST_GROUPS = 20
 MOST_VISIT_COUNTS = 16
 Columns = str | Sequence[str] | Mapping[str, str] | None
 
 
-def outcome_groups(cohort: Cohort) -> dict[str, Array]:
+def outcome_groups(cohort: CohortData) -> dict[str, Array]:
     """A mask of the subjects for each cause, and for the censored; only those that occur."""
     labels = ["censored", *map(str, cohort.causes)] if cohort.causes else []
     order = [*range(1, len(labels)), 0] if labels else []
     return {labels[k]: cohort.status == k for k in order if (cohort.status == k).any()}
 
 
-def marker_columns(cohort: Cohort) -> list[str]:
+def marker_columns(cohort: CohortData) -> list[str]:
     """The visit columns of numbers that change within a subject, other than copies of time."""
     fixed = {cohort.roles.id, cohort.roles.time, *cohort.subjects.columns}
     numeric = cohort.visits.select_dtypes(["number", "bool"], exclude="timedelta")
@@ -43,13 +46,17 @@ def _restates(column: pd.Series, times: Array) -> bool:
     return bool(len(pair) > 9 and pair.corr().iloc[0, 1] > 1 - 1e-7)
 
 
-def cohort_summary(cohort: Cohort, columns: Columns = None) -> Summary:
-    """The baseline table, the visit counts and the record of the reading."""
+def cohort_summary(cohort: CohortData, columns: Columns, by: Grouping | None) -> Summary:
+    """The baseline table, the ranges, the visit counts and the record of the reading."""
     facts: dict[str, Any] = {"subjects": len(cohort)}
     facts |= {"visits": len(cohort.visits)} if cohort.roles.time else {}
     facts |= {"time": cohort.unit} if cohort.unit else {}
-    chosen, unlisted = _chosen(cohort, columns)
-    tables = {"Baseline": _baseline(cohort, chosen)}
+    facts |= {"by": group_name(by)} if by is not None and group_name(by) else {}
+    chosen, unlisted = _chosen(cohort, columns, by)
+    variables = {label: _values(cohort, name) for label, name in chosen.items()}
+    tables = {"Baseline": _baseline(cohort, variables, by)}
+    if len(ranges := _ranges(cohort, variables)):
+        tables["Ranges, over all values"] = ranges
     notes = ["Numbers are mean (SD) or count (%). A marker's baseline is its first measurement."]
     if (cohort.weights != 1).any():
         notes.append("Means, deviations and percentages use the sampling weights; counts do not.")
@@ -60,13 +67,24 @@ def cohort_summary(cohort: Cohort, columns: Columns = None) -> Summary:
         same = (np.diff(cohort.visit_subject) == 0) & (np.diff(cohort.visit_time) == 0)
         if same.any():
             notes.append(f"Visits at the same time as the subject's last one: {same.sum():,}.")
-    if isinstance(cohort, FileCohort):
-        tables |= {"On reading": cohort.exclusions} if len(cohort.exclusions) > 1 else {}
-        notes += cohort.notes
-    return Summary("Cohort", facts, tables, tuple(notes))
+    if cohort.has_intervals:
+        widths = (cohort.exit_time - cohort.event_after_time)[cohort.status > 0]
+        notes.append(
+            f"Events known only to lie in an interval: {np.count_nonzero(widths):,}, of median "
+            f"length {np.median(widths[widths > 0]):.3g}. Follow-up runs to the interval's end."
+        )
+    if len(cohort.zero_weight_ids):
+        notes.append(f"Subjects of weight zero, left out: {len(cohort.zero_weight_ids):,}.")
+    # A reader's cohort carries the record of the reading.
+    exclusions = getattr(cohort, "exclusions", ())
+    if len(exclusions) > 1:
+        tables["On reading"] = exclusions
+    elif cohort.n_visits_dropped:
+        notes.append(f"Visits after exit, left out: {cohort.n_visits_dropped:,}.")
+    return Summary("Cohort", facts, tables, (*notes, *getattr(cohort, "notes", ())))
 
 
-def visit_counts(cohort: Cohort) -> pd.DataFrame:
+def visit_counts(cohort: CohortData) -> pd.DataFrame:
     """Subjects by their number of visits, in ranges if there are many such numbers."""
     counts = np.bincount(cohort.visit_subject, minlength=len(cohort))
     width = -(-(np.ptp(counts) + 1) // MOST_VISIT_COUNTS)
@@ -76,13 +94,39 @@ def visit_counts(cohort: Cohort) -> pd.DataFrame:
     return pd.DataFrame([subjects], ["subjects"], labels)
 
 
-def _chosen(cohort: Cohort, columns: Columns) -> tuple[dict[str, str], list[str]]:
+def plot_tables(
+    cohort: CohortData, markers: str | Sequence[str] | None
+) -> tuple[dict[str, pd.DataFrame], pd.DataFrame]:
+    """For `cohort_plot`: each marker's measurements, and each subject's follow-up and outcome."""
+    if markers is None:
+        varied = sorted(marker_columns(cohort), key=lambda name: cohort.visits[name].nunique() < 10)
+        markers = varied[:1]
+    groups = outcome_groups(cohort) or {"all": np.ones(len(cohort), dtype=bool)}
+    outcome = pd.Categorical.from_codes(np.argmax(list(groups.values()), axis=0), list(groups))
+    measured = {}
+    for marker in [markers] if isinstance(markers, str) else markers:
+        expression = parse_expression(f"`{marker}`" if marker in cohort.visits.columns else marker)
+        visits, value = measurements(learn(expression, cohort), cohort)
+        subject = cohort.visit_subject[visits]
+        columns = {"subject": subject, "time": cohort.visit_time[visits], "value": value}
+        columns |= {"weight": cohort.weights[subject], "outcome": outcome[subject]}
+        measured[marker] = pd.DataFrame(columns)
+    subjects = pd.DataFrame(
+        {"entry": cohort.entry_time, "exit": cohort.exit_time, "outcome": outcome}
+    )
+    return measured, subjects
+
+
+def _chosen(cohort: CohortData, columns: Columns, by: Any) -> tuple[dict[str, str], list[str]]:
     """The columns to show by label, and those passed over by default."""
     if isinstance(columns, Mapping):
         return dict(columns), []
     if columns is not None:
         return {name: name for name in ([columns] if isinstance(columns, str) else columns)}, []
-    names = [name for name in cohort.subjects if name not in vars(cohort.roles).values()]
+    grouped = by if isinstance(by, list | tuple) else [by] if isinstance(by, str) else []
+    names = [
+        name for name in cohort.subjects if name not in (*vars(cohort.roles).values(), *grouped)
+    ]
     names = [name for name in names if not _restates(cohort.subjects[name], cohort.exit_time)]
     unlisted = [name for name in names if not _is_listable(cohort.subjects[name])]
     shown = [name for name in names if name not in unlisted] + marker_columns(cohort)
@@ -96,37 +140,86 @@ def _is_listable(column: pd.Series) -> bool:
     return column.nunique() <= min(MOST_LEVELS, max(1, len(column) // 2))
 
 
-def _first_values(cohort: Cohort, name: str) -> pd.Series:
+def _values(cohort: CohortData, name: str) -> pd.Series:
+    """Every value of a column or an expression, indexed by its subject's position."""
     if name in cohort.subjects.columns:
-        return cohort.subjects[name]
+        return cohort.subjects[name].reset_index(drop=True)
     if name in cohort.visits.columns:
-        values, subject = cohort.visits[name], cohort.visit_subject
-    else:
-        expression = parse_expression(name)
-        if expression.is_column and expression.text not in cohort.visits.columns:
-            return cohort.subject_column(expression.text)
-        visits, measured = measurements(expression, cohort)
-        values, subject = pd.Series(measured), cohort.visit_subject[visits]
-    return values.groupby(subject).first().reindex(range(len(cohort)))
+        return cohort.visits[name].set_axis(cohort.visit_subject)
+    expression = parse_expression(name)
+    if expression.is_column:
+        name = expression.variables[0]
+        known = name in cohort.visits.columns
+        return (
+            _values(cohort, name) if known else cohort.subject_column(name).reset_index(drop=True)
+        )
+    if set(expression.variables) <= set(cohort.subjects.columns):
+        present = cohort.subjects[list(expression.variables)].notna().all(axis=1).to_numpy()
+        rows = subject_rows(cohort.select(cohort.ids[present]))
+        value = expression.learn(rows).evaluate(rows)
+        if isinstance(value, Categories):
+            value = pd.Categorical(value.values, value.levels)
+        if np.ndim(value) != 1:
+            raise FormulaError(f"{name!r} must give one value for each subject.")
+        return pd.Series(value, np.flatnonzero(present))
+    visits, values = measurements(learn(expression, cohort), cohort)
+    return pd.Series(values, cohort.visit_subject[visits])
 
 
-def _baseline(cohort: Cohort, chosen: Mapping[str, str]) -> pd.DataFrame:
-    groups = list(outcome_groups(cohort).items()) + [("all", np.ones(len(cohort), dtype=bool))]
+def _follow_up(cohort: CohortData) -> list[tuple[str, pd.Series]]:
+    entry = [("entry", pd.Series(cohort.entry_time))] if cohort.roles.entry else []
+    length = pd.Series(cohort.exit_time - cohort.entry_time)
+    return [*entry, ("follow-up", length)] if cohort.roles.exit else entry
+
+
+def _is_quantity(column: pd.Series) -> bool:
+    return column.dtype.kind in "fiu" and not column.dropna().isin([0, 1]).all()
+
+
+def _ranges(cohort: CohortData, variables: Mapping[str, pd.Series]) -> pd.DataFrame:
+    """The extremes of each quantity at any visit, where a slip in typing or a code shows."""
+    columns = [*variables.items(), *_follow_up(cohort)]
+    columns += [("visit time", pd.Series(cohort.visit_time))] if cohort.roles.time else []
+    columns += [("sampling weight", pd.Series(cohort.weights))]
+    known = {label: own.dropna().to_numpy(float) for label, own in columns if _is_quantity(own)}
+    rows = [(len(own), own.min(), np.median(own), own.max()) for own in known.values()]
+    return pd.DataFrame(rows, list(known), ["values", "min", "median", "max"])
+
+
+def _groups(cohort: CohortData, by: Grouping | None) -> list[tuple[str, Array]]:
+    if by is None:
+        return list(outcome_groups(cohort).items())
+    codes, labels = group_codes(cohort, by, "by")
+    if len(labels) > MOST_GROUPS:
+        raise DataError(
+            f"by= makes {len(labels):,} groups, and a table takes {MOST_GROUPS}. Group its values "
+            "first, as in by=pandas.qcut(cohort.subjects[column], 3)."
+        )
+    names = [", ".join(map(str, own)) if isinstance(own, tuple) else str(own) for own in labels]
+    if isinstance(labels[0], int | float) and group_name(by):
+        names = [f"{group_name(by)}: {label}" for label in plain_levels(labels)]
+    return [(name, codes == code) for code, name in enumerate(names)]
+
+
+def _baseline(
+    cohort: CohortData, values: Mapping[str, pd.Series], by: Grouping | None
+) -> pd.DataFrame:
+    groups = [*_groups(cohort, by), ("all", np.ones(len(cohort), dtype=bool))]
     masks, weights = [mask for _, mask in groups], cohort.weights
     rows = [("subjects", [_share(mask, masks[-1], weights) for mask in masks])]
-    variables = [(label, _first_values(cohort, name)) for label, name in chosen.items()]
-    if cohort.roles.entry:
-        variables.append(("entry", pd.Series(cohort.entry_time)))
-    if cohort.roles.exit:
-        variables.append(("follow-up", pd.Series(cohort.exit_time - cohort.entry_time)))
+    variables = [
+        (label, own.groupby(level=0).first().reindex(range(len(cohort))))
+        for label, own in values.items()
+    ]
+    variables += _follow_up(cohort)
     for label, column in variables:
         known = column.notna().to_numpy()
         if column.dtype.kind in "Mm":
             raise DataError(f"{label!r} holds dates or durations; turn them into numbers first.")
-        if column.dtype.kind in "fiub" and not column[known].isin([0, 1]).all():
-            values = column.to_numpy(dtype=float, na_value=np.nan)
-            digits = decimals_for(float(np.std(values[known])), 3)
-            cells = [_mean(values[own & known], weights[own & known], digits) for own in masks]
+        if _is_quantity(column):
+            numbers = column.to_numpy(dtype=float, na_value=np.nan)
+            digits = decimals_for(float(np.std(numbers[known])), 3)
+            cells = [_mean(numbers[own & known], weights[own & known], digits) for own in masks]
             rows.append((label, cells))
         else:
             codes, levels = pd.factorize(column, sort=True)
@@ -134,15 +227,17 @@ def _baseline(cohort: Cohort, chosen: Mapping[str, str]) -> pd.DataFrame:
                 rows.append((level, [_share(codes == code, own & known, weights) for own in masks]))
         if not known.all():
             rows.append((f"{label} missing", [number((own & ~known).sum()) for own in masks]))
-    labels, cells = zip(*rows, strict=True)  # type: ignore[assignment]
-    return pd.DataFrame(list(cells), list(labels), [name for name, _ in groups])
+    if by is not None:
+        for label, ended in outcome_groups(cohort).items():
+            rows.append((f"outcome: {label}", [_share(ended, own, weights) for own in masks]))
+    return pd.DataFrame([row[1] for row in rows], [row[0] for row in rows], [g[0] for g in groups])
 
 
 def _levels(label: str, levels: pd.Index, is_flag: bool) -> list[tuple[str, int]]:
     """The label and code of each row of a category. Yes or no needs only the one."""
     if is_flag:
         return [(label, len(levels) - 1 if any(levels) else len(levels))] if len(levels) else []
-    return [(f"{label}: {level}", code) for code, level in enumerate(levels)]
+    return [(f"{label}: {level}", code) for code, level in enumerate(plain_levels(levels))]
 
 
 def _share(chosen: Array, among: Array, weights: Array) -> str:
