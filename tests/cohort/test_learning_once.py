@@ -40,7 +40,7 @@ def design(formula, table=TABLE):
         ("I(age - np.mean(age))", AGE - AGE.mean()),
         ("I((age - age.mean()) / age.std())", (AGE - AGE.mean()) / AGE.std()),
         ("I((age - mean(age)) / sd(age))", (AGE - AGE.mean()) / AGE.std()),
-        ("I(age > age.median())", AGE > AGE.median()),
+        ("I(age > age.median())", AGE.median() < AGE),
         ("I(age - age[trt == 1].mean())", AGE - AGE[TRT == 1].mean()),
         ("I(np.min(-age) ** 2 + age)", AGE.max() ** 2 + AGE),
         (

@@ -37,8 +37,14 @@ def test_row_numbers_are_refused_and_the_advice_works(use, ids):
 def test_an_index_that_can_only_be_ids_needs_no_name(use):
     by_id = pd.Series({4: 2, 3: 2, 2: 1, 1: 1})
     assert_array_equal(use(js.Cohort(subjects=table()), by_id), [1, 1, 2, 2])
-    for own in (table().drop(columns="id"), table(range(4))):
+    for own in (table().drop(columns="id").iloc[::-1], table(range(4))):
         assert_array_equal(use(js.Cohort(subjects=own), own["x"]), [1, 1, 2, 2])
+
+
+def test_row_names_from_one_are_not_taken_for_the_same_ids_in_another_order():
+    own = table((4, 3, 2, 1)).set_axis([1, 2, 3, 4])
+    with pytest.raises(js.DataError, match="row numbers"):
+        js.Cohort(subjects=own).select(own["x"] == 2)
 
 
 def test_a_bare_mask_and_foreign_ids_are_refused():

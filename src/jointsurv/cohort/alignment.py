@@ -14,12 +14,18 @@ from jointsurv.errors import DataError, listing
 class RowLabels:
     """How the row labels of the tables that a cohort was built from relate to its own.
 
-    `ids` are all those in the tables. `rows_are_ids` says that each row of the subject table was
-    labelled by its id, and `visits_as_given` that each visit still has the label it came with.
+    Attributes
+    ----------
+    ids : Index
+        All the ids in the tables.
+    subject_rows : Index or None
+        The label of each one's row in the subject table, if there was one.
+    visits_as_given : bool
+        Whether each visit still has the label that it came with.
     """
 
     ids: pd.Index
-    rows_are_ids: bool
+    subject_rows: pd.Index | None
     visits_as_given: bool
 
 
@@ -39,7 +45,7 @@ def align_subjects(values: Any, ids: pd.Index, labels: RowLabels, what: str) -> 
     if index.name == ids.name and index.equals(ids):
         return values
     advice = f"Index it by id, as in table.set_index({ids.name!r})[column]"
-    if index.name != ids.name and _may_be_row_numbers(index, ids, labels):
+    if index.name != ids.name and _may_be_row_numbers(index, labels):
         raise DataError(
             f"{what} is indexed by {listing(index[:4])}, ..., which may be row numbers and not "
             f"ids. {advice}; or, if these are ids, say so with .rename_axis({ids.name!r})."
@@ -55,15 +61,17 @@ def align_subjects(values: Any, ids: pd.Index, labels: RowLabels, what: str) -> 
     return values.reindex(ids)
 
 
-def _may_be_row_numbers(index: pd.Index, ids: pd.Index, labels: RowLabels) -> bool:
+def _may_be_row_numbers(index: pd.Index, labels: RowLabels) -> bool:
     """Whether numbers that are not named as ids could match the ids by coincidence."""
     if index.dtype.kind not in "iu" or len(index) == 0:
         return False
-    all_are_ids = index.isin(labels.ids).all()
-    if labels.rows_are_ids:
-        return not all_are_ids
-    # Row numbers start at zero, so that ids which do so cannot be told from them.
-    return not (all_are_ids and ids.isin(index).all() and index.min() != 0)
+    ids, rows = labels.ids, labels.subject_rows
+    if not index.isin(ids).all():
+        return True
+    if rows is not None and rows.nlevels == 1 and rows.isin(ids).all():
+        return not rows.equals(ids)
+    # Only the full set of ids is no coincidence, unless it starts at zero as row numbers do.
+    return not ids.isin(index).all() or index.min() == 0
 
 
 def align_visits(values: Any, indexes: tuple[pd.Index, ...], labels: RowLabels, what: str) -> Any:

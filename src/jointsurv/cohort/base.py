@@ -194,7 +194,7 @@ class CohortData:
         """The subjects at these positions, repeats allowed, under new ids 0, 1, 2, ..."""
         drawn = self._take(position, pd.RangeIndex(len(position), name=self.roles.id))
         drawn.source_ids, drawn.zero_weight_ids = self.ids[position], self.ids[:0]
-        drawn._row_labels = RowLabels(drawn.ids, rows_are_ids=True, visits_as_given=False)
+        drawn._row_labels = RowLabels(drawn.ids, drawn.ids, visits_as_given=False)
         return drawn
 
     def _take(self, position: Array, ids: pd.Index) -> Self:

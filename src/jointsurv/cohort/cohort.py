@@ -115,11 +115,12 @@ class Cohort(CohortData):
         given_rows = self._order_visits(after_exit)
         self.lineage = np.arange(len(self))
         self.source_ids = None
-        self._row_labels = RowLabels(
-            given_ids,
-            rows_are_ids=subjects is not None and subjects.index.equals(pd.Index(subjects[id])),
-            visits_as_given=given_rows.equals(self.visits.index),
+        rows = (
+            None
+            if subjects is None
+            else subjects.index[tables.rows_of_ids(subjects[id], given_ids)]
         )
+        self._row_labels = RowLabels(given_ids, rows, given_rows.equals(self.visits.index))
 
     @classmethod
     def from_intervals(

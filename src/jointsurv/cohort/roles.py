@@ -38,7 +38,7 @@ def identify(
     lone_table = visits is None and isinstance(subjects, pd.DataFrame)
     if id is None and lone_table and subjects is not None and "id" not in subjects.columns:
         id = str(subjects.index.name or "id")
-        subjects = subjects.rename_axis(id)
+        subjects = subjects if subjects.index.name else subjects.assign(id=subjects.index)
     id = id or "id"
     if subjects is not None:
         subjects = tables.with_id_column(subjects, id, "subject")

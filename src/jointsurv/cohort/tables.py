@@ -69,8 +69,12 @@ def index_subjects(subjects: pd.DataFrame, id_name: str) -> pd.DataFrame:
             " If it has a row for each visit, pass it as visits."
         )
     ids = sorted_ids(given)
-    rows = pd.Index(np.asarray(given)).get_indexer(ids)
-    return subjects.drop(columns=id_name).iloc[rows].set_axis(ids)
+    return subjects.drop(columns=id_name).iloc[rows_of_ids(given, ids)].set_axis(ids)
+
+
+def rows_of_ids(column: pd.Series, ids: pd.Index) -> Array:
+    """The position of each of `ids` in a column that has it once."""
+    return pd.Index(np.asarray(column)).get_indexer(ids)
 
 
 def match_visits(visit_ids: pd.Series, ids: pd.Index) -> Array:
