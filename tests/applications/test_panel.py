@@ -4,7 +4,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import CoxPHFitter
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
@@ -21,7 +20,7 @@ def panel(pbc):
 
 def test_rows_are_the_single_fits_scaled_by_the_baseline_deviation(pbc, bili, panel):
     effect = js.average_effect(pbc, "trt + age", marker=bili, horizon=8)
-    sd = np.log(pbc.visits.query("year == 0")["bili"]).std()
+    sd = np.sqrt(bili.random_cov.iloc[0, 0])
     expected = effect.tidy().iloc[0][["estimate", "se", "lower", "upper"]].astype(float)
     for per, scale in (("unit", 1), ("sd", sd)):
         row = panel.tidy(per=per).loc["log(bili)", "average"]
@@ -30,7 +29,8 @@ def test_rows_are_the_single_fits_scaled_by_the_baseline_deviation(pbc, bili, pa
 
 
 def test_cox_stops_at_the_horizon(pbc, bili, panel):
-    stopped = js.simulate.CensoredAgain(pbc, lambda people, _: np.full(len(people), 8)).sample()
+    later = pbc.with_columns(subjects={"dead": (pbc.status == 1) & (pbc.exit_time <= 8)})
+    stopped = js.Cohort(later.visits, later.subjects, time="year", exit="years", event="dead")
     expected = js.cox(stopped, "trt + age", marker=bili)
     row = panel.tidy(per="unit").loc["log(bili)", "Cox"]
     assert_allclose(row[["estimate", "se"]], [expected.coef.iloc[0], expected.se.iloc[0]])
@@ -43,7 +43,7 @@ def test_cox_stops_at_the_horizon(pbc, bili, panel):
 def test_cox_on_a_window_agrees_with_lifelines_and_with_its_own_weights(pbc, bili):
     table = pbc.subjects.query("years > 2")
     table = table.assign(death=table["death"] * (table["years"] <= 8))[["years", "death", "age"]]
-    peer = CoxPHFitter().fit(table, "years", "death")
+    peer = pytest.importorskip("lifelines").CoxPHFitter().fit(table, "years", "death")
     assert_allclose(js.cox(pbc, "age", start=2, horizon=8).coef, peer.params_, rtol=1e-4)
     fit = js.cox(pbc, "age", marker=bili, start=2, horizon=8)
     numeric = weight_derivative(lambda cohort: fit.refit(cohort).coef, pbc, 3)
@@ -133,7 +133,7 @@ def test_the_bootstrap_is_that_of_the_single_fit_on_any_workers(pbc, bili, capsy
 
 def test_a_horizon_at_the_limit_loses_no_replicate(pbc):
     panel = js.marker_panel(pbc, markers=["albumin"], bootstrap=12)
-    assert panel.rows["albumin"].notes == ()
+    assert not any("replicates" in note for note in panel.rows["albumin"].notes)
     assert panel.tidy()["bootstrap_se"].notna().all()
 
 
@@ -144,8 +144,20 @@ def test_weights_strata_entry_and_causes_reach_both_estimators():
     marker = js.mixed_model(cohort, "y ~ time")
     fits = [fit(cohort, "arm", marker=marker, **options) for fit in (js.cox, js.average_effect)]
     assert_allclose(panel.tidy(per="unit")["estimate"], [fit.coef.iloc[0] for fit in fits])
-    first = cohort.visits.groupby("id")["y"].first()
-    assert_allclose(panel.tidy()["baseline_sd"] ** 2, np.cov(first, aweights=cohort.weights))
+    z = np.column_stack([np.ones(len(cohort)), cohort.entry_time])
+    within = np.average(
+        ((z @ marker.random_cov.to_numpy()) * z).sum(axis=1), weights=cohort.weights
+    )
+    between = np.cov(z @ marker.coef, aweights=cohort.weights, ddof=0)
+    assert_allclose(panel.tidy()["baseline_sd"] ** 2, within + between)
+
+
+def test_noise_does_not_inflate_a_markers_scale(pbc):
+    noise = np.random.default_rng(0).normal(0, 1.5, len(pbc.visits))
+    cohort = pbc.with_columns(visits={"noisy": np.log(pbc.visits["bili"]) + noise})
+    panel = js.marker_panel(cohort, markers=["log(bili)", "noisy"], horizon=8)
+    scales = panel.tidy()["baseline_sd"]
+    assert_allclose(scales["noisy"], scales["log(bili)"], rtol=0.15)
 
 
 def test_the_forest_draws_both_intervals(panel):

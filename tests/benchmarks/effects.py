@@ -35,7 +35,7 @@ def jobs(cohort):
     # Each call gets a marker that has not yet worked out its own influence.
     def fresh(call, **options):
         for group in marker.groups:
-            vars(group.solution).pop("influence", None)
+            vars(group).pop("influence", None)
         return call(**options)
 
     cox = partial(js.cox, cohort, "trt + age", marker=marker)

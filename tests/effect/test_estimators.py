@@ -136,7 +136,7 @@ def test_influence_with_a_late_start_a_binding_floor_and_no_marker(method):
     fit = js.average_effect(
         cohort, "age + arm + site", of=["age", "arm"], start=0.6, min_uncensored=0.3, **options
     )
-    assert fit.solved.variance.floored.any()
+    assert fit._solved().variance.floored.any()
     for position in range(0, 150, 15):
         expected = weight_derivative(
             lambda c: fit.refit(c, **held_fixed(fit)).coef, cohort, position

@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import CoxTimeVaryingFitter
 from numpy.testing import assert_allclose
 
 import jointsurv as js
@@ -100,10 +99,11 @@ def test_weighted_test_of_proportional_hazards_ignores_the_weights_scale():
 def test_engine_agrees_with_coxphw_given_its_weights(name):
     expected = reference(f"coxphw_are_{name}")
     fit = js.cox(getattr(js.datasets, name)(), " + ".join(expected["coef"]), ties="breslow")
-    equations = fit.solved.at.equations
+    original = fit._solved()
+    equations = original.at.equations
     members = replace(equations.sets.members, censoring=np.array([expected["weights"]["w"]], float))
     solved = Solved(
-        fit.solved.data, *solve(replace(equations, sets=replace(equations.sets, members=members)))
+        original.data, *solve(replace(equations, sets=replace(equations.sets, members=members)))
     )
     assert_allclose(solved.estimates, list(expected["coef"].values()), rtol=1e-8)
     assert_allclose(solved.influence.covariance(), expected["vcov_robust"], rtol=1e-7)
@@ -126,12 +126,16 @@ def test_two_predicted_markers_agree_with_lifelines_on_the_expanded_table():
     table = table.assign(
         start=table["time"] - 0.01, died=table.eval("time == exit and status == 1")
     )
-    theirs = CoxTimeVaryingFitter().fit(
-        table[["id", "start", "time", "died", "y", "x", "age"]],
-        "died",
-        "start",
-        "time",
-        id_col="id",
+    theirs = (
+        pytest.importorskip("lifelines")
+        .CoxTimeVaryingFitter()
+        .fit(
+            table[["id", "start", "time", "died", "y", "x", "age"]],
+            "died",
+            "start",
+            "time",
+            id_col="id",
+        )
     )
     assert_allclose(fit.coef, theirs.params_, atol=1e-6)
     assert fit.n_events == table["died"].sum()
@@ -155,16 +159,6 @@ def test_influence_is_the_derivative_of_both_stages(method, predict_from):
             lambda c: fit.refit(c, variance="model").coef, cohort, position
         )
         assert_allclose(fit.influence.iloc[position], expected, atol=1e-8)
-
-
-def test_a_marker_fitted_to_more_subjects_passes_on_their_influence(pbc, bili):
-    women = pbc.ids[pbc.subjects["sex"] == "f"]
-    fit = js.cox(pbc.select(women), "age", marker=bili)
-    for position in (1, 2):  # a woman and a man
-        expected = weight_derivative(
-            lambda c: js.cox(c.select(women), "age", marker=bili.refit(c)).coef, pbc, position
-        )
-        assert_allclose(fit.influence.loc[pbc.ids[position]], expected, atol=1e-8)
 
 
 def test_risks_that_differ_enormously_keep_their_precision():

@@ -51,7 +51,7 @@ def test_pooling_gives_what_following_every_term_gives(cohort, method, marker, t
 @pytest.mark.parametrize("method", ["cox", "spline", "scaled"])
 def test_influence_is_the_derivative_in_a_weight(cohort, method):
     whole = fit(cohort, method)
-    assert len(whole.solved.at.equations.sets.pooled) >= 6
+    assert len(whole._solved().at.equations.sets.pooled) >= 6
     derivative = weight_derivative(lambda nudged: fit(nudged, method).coef, cohort, 11)
     assert_allclose(whole.influence.iloc[11], derivative, atol=1e-6)
 

@@ -65,7 +65,7 @@ def test_kaplan_meier():
 
 
 def test_censoring_weights_put_the_event_before_a_tied_censoring():
-    together = js.Cohort(subjects=TABLE)
+    together = js.Cohort(subjects=TABLE.drop(columns="entry"))
     fit = js.average_effect(together, "x", method="ipcw", censoring="pooled", min_at_risk=1)
     # Of the five who outlive time 1, one is censored there.
     assert_allclose(fit.censoring_weights["all"], [1, 5 / 4, 5 / 4])

@@ -2,21 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
-
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.effect.estimators import METHODS, estimate
 from jointsurv.effect.groups import censoring_groups
-from jointsurv.effect.horizon import Guards, supported_window
 from jointsurv.effect.results import EffectFit
-from jointsurv.errors import OptionError, check_option, checks_keywords
+from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
-from jointsurv.numerics import Array
-from jointsurv.survival.data import HazardData, Markers, hazard_data
-from jointsurv.survival.equations import TIES
+from jointsurv.longitudinal.paths import Markers
+from jointsurv.survival.data import data_of_call, settled_options
+from jointsurv.survival.guard import naming_extremes
 from jointsurv.survival.variance import read_variance
 
 
@@ -26,6 +22,7 @@ def average_effect(
     formula: str = "",
     *,
     marker: Markers = None,
+    association: str | Sequence[str] = "value",
     of: str | Sequence[str] | None = None,
     start: float | None = None,
     horizon: float | None = None,
@@ -35,8 +32,10 @@ def average_effect(
     predict_from: str = "history",
     ties: str = "efron",
     strata: Grouping | None = None,
+    cluster: Grouping | None = None,
     cause: str | None = None,
     variance: str | Bootstrap = "influence",
+    extremes: str = "error",
     knot: float | None = None,
     min_at_risk: int = 20,
     min_uncensored: float = 0.1,
@@ -56,12 +55,13 @@ def average_effect(
 
     Parameters
     ----------
-    cohort, formula, marker, predict_from, ties, strata, cause
+    cohort, formula, marker, association, predict_from, ties, strata, cluster, cause, extremes
         As in `cox`. With several causes F is the cumulative incidence of `cause`, and the
         weights undo true censoring only.
     of : str or list of str, optional
-        The terms that get their own β(t) and V(t). By default the markers, or every term when
-        there is none. The rest are adjusters, with a constant effect.
+        The terms that get their own β(t) and V(t). By default those that read a marker, or every
+        term when there is none. The rest are adjusters, as in `cox`. If the formula gives one of
+        these terms functions of time, they are its B(t), and one average is reported for them.
     start, horizon : float, optional
         s and τ. By default the widest window that the guards allow; asking for more is an error
         that names the limit. Fix them to compare studies, since the target depends on them.
@@ -98,43 +98,11 @@ def average_effect(
     -------
     EffectFit
     """
-    options = {name: value for name, value in locals().items() if name not in ("cohort", "formula")}
+    given = {name: value for name, value in locals().items() if name != "cohort"}
     check_option("method", method, METHODS)
-    check_option("ties", ties, TIES)
-    variance, guards = read_variance(variance, seed), Guards(min_at_risk, min_uncensored)
-    data = hazard_data(
-        cohort, formula, marker, predict_from=predict_from, strata=strata, cause=cause
-    )
-    averaged = _averaged_terms(data, of)
-    groups = censoring_groups(data, formula, censoring, split_on, seed)
-    window = supported_window(data, groups, averaged, guards, start, horizon)
-    solved = estimate(
-        data,
-        window,
-        averaged,
-        method=method,
-        efron=ties == "efron",
-        knot=knot,
-        variance_floor=variance_floor,
-    )
-    return EffectFit.build(
-        solved,
-        Call(average_effect, {"formula": formula, **options}),
-        variance,
-        start=window.start,
-        horizon=window.horizon,
-        limit=window.limit,
-        group_labels=pd.Index(groups[1], tupleize_cols=False),
-    )
-
-
-def _averaged_terms(data: HazardData, of: str | Sequence[str] | None) -> Array:
-    if of is None:
-        return np.arange(len(data.markers) or len(data.names))
-    wanted = [of] if isinstance(of, str) else list(of)
-    terms = data.names[: len(data.markers)] + [column.term for column in data.design.columns]
-    if not wanted:
-        raise OptionError("of= must name at least one term.")
-    for name in wanted:
-        check_option("of", name, [*terms, *data.names])
-    return np.flatnonzero(np.isin(terms, wanted) | np.isin(data.names, wanted))
+    options, notes = settled_options(cohort, {**given, "variance": read_variance(variance, seed)})
+    data = data_of_call(cohort, options)
+    groups = censoring_groups(data, censoring, split_on, seed)
+    with naming_extremes(data.markers, extremes):
+        solved, window = estimate(data, groups, options)
+    return EffectFit.from_solution(solved, window, groups[1], Call(average_effect, options), notes)

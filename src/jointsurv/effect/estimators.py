@@ -9,21 +9,23 @@ scaled      1/V                  1/V
 spline      linear spline B(t)   B(t)/V
 ==========  ===================  ==========
 
-Each reports the mean of its fitted β(t) over the censoring-weighted events.
+Each reports the mean of its fitted β(t) over the censoring-weighted events. Where the formula
+gives a term functions of time, they stand in for the 1 or the spline.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jointsurv.effect.horizon import Window
-from jointsurv.errors import FitError, OptionError, SeparationError
+from jointsurv.effect.horizon import Guards, Window, supported_window
+from jointsurv.errors import FitError, OptionError, SeparationError, check_option
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import weighted_median_position
 from jointsurv.numerics.splines import SplineBasis
 from jointsurv.survival import adjoint
-from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.data import HazardData
 from jointsurv.survival.equations import Equations, solve
 from jointsurv.survival.influence import RISK_SETS, Influence, Solved
@@ -78,11 +80,6 @@ class Averaged(Solved):
     knot: float | None
     simplified: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def weighting(self) -> CensoringWeights:
-        assert self.censoring is not None
-        return self.censoring
-
     @cached_property
     def share(self) -> Array:
         """Each set's share of the weighted events, which estimates dF(t)/F(τ)."""
@@ -90,19 +87,26 @@ class Averaged(Solved):
         return mass / mass.sum()
 
     @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.at.equations.names))
+
+    @property
     def estimates(self) -> Array:
-        return self.share @ self.at.coefficients
+        return self.at.theta @ self.gradient
 
     @property
     def gradient(self) -> Array:
-        return (self.share @ self.at.equations.basis)[:, None] * self.at.equations.membership
+        equations = self.at.equations
+        means = np.where(np.isin(equations.term, self.averaged), self.share @ equations.basis, 1.0)
+        return means[:, None] * (np.array(equations.names)[:, None] == self.names)
 
     def sensitivities(self) -> dict[str, adjoint.Sensitivity]:
         at, sets = self.at, self.at.equations.sets
-        direct = self.share[:, None, None] * np.eye(sets.n_terms)[self.averaged]
-        routes = self._through_equations(self.gradient, direct)
-        if self.method in ("spline", "scaled"):
-            of_mass = (at.coefficients - self.estimates) / sets.mass.sum()
+        reported = np.array(self.data.names)[self.averaged, None] == self.names
+        routes = self._through_equations(self.gradient, self.share[:, None, None] * reported)
+        if self.method in ("spline", "scaled") or np.isin(self.averaged, self.data.changing).any():
+            effects = at.coefficients[:, self.averaged]
+            of_mass = (effects - self.share @ effects) @ reported / sets.mass.sum()
             routes[AVERAGING] = adjoint.through_mass(sets, of_mass, self.traced)
         return routes
 
@@ -131,16 +135,13 @@ class Averaged(Solved):
 
 
 def estimate(
-    data: HazardData,
-    window: Window,
-    averaged: Array,
-    *,
-    method: str,
-    efron: bool,
-    knot: float | None,
-    variance_floor: float,
-) -> Averaged:
-    """Solve one estimator's equations on a window."""
+    data: HazardData, groups: tuple[Array, list], options: Mapping[str, Any]
+) -> tuple[Averaged, Window]:
+    """Solve the equations that the options of `average_effect` ask for, given censoring groups."""
+    method, knot, variance_floor = options["method"], options["knot"], options["variance_floor"]
+    averaged, efron = _averaged_terms(data, options["of"]), options["ties"] == "efron"
+    guards = Guards(options["min_at_risk"], options["min_uncensored"])
+    window = supported_window(data, groups, averaged, guards, options["start"], options["horizon"])
     sets, names = window.sets, data.names
     if not 0 <= variance_floor <= 1:
         raise OptionError(f"variance_floor={variance_floor!r} must lie from 0 to 1.")
@@ -148,28 +149,44 @@ def estimate(
         raise OptionError("knot= belongs to method='spline'.")
     variance = FlooredVariance.of(sets, averaged, variance_floor)
     knots = _knots(sets, knot) if method == "spline" else []
-    term_knots, simplified = dict.fromkeys(averaged.tolist(), knots), {}
+    term_knots, simplified = (
+        dict.fromkeys(np.setdiff1d(averaged, data.changing).tolist(), knots),
+        {},
+    )
     while True:
         try:
-            solution = solve(_equations(sets, names, term_knots, variance, method, efron))
+            solution = solve(_equations(sets, data, averaged, term_knots, variance, method, efron))
             break
         except SeparationError as error:
             # With no event on one side of the knot a bend is infinite, though the term is not.
-            term = names.index(error.term)
+            term = names.index(error.term) if error.term in names else -1
             if not term_knots.get(term):
                 raise
             term_knots[term] = term_knots[term][::2] if len(term_knots[term]) == 3 else []
             simplified[error.term] = "a straight line" if term_knots[term] else "a constant"
-    return Averaged(
+    solved = Averaged(
         data,
         *solution,
         window.censoring,
         method=method,
         averaged=averaged,
         variance=variance,
-        knot=knots[1] if len(knots) == 3 else None,
+        knot=knots[1] if len(knots) == 3 and term_knots else None,
         simplified=simplified,
     )
+    return solved, window
+
+
+def _averaged_terms(data: HazardData, of: str | Sequence[str] | None) -> Array:
+    if of is None:
+        return np.arange(len(data.paths) or len(data.names))
+    wanted = [of] if isinstance(of, str) else list(of)
+    terms = [column.steady_term for column in data.covariates]
+    if not wanted:
+        raise OptionError("of= must name at least one term.")
+    for name in wanted:
+        check_option("of", name, [*terms, *data.names])
+    return np.flatnonzero(np.isin(terms, wanted) | np.isin(data.names, wanted))
 
 
 def _knots(sets: RiskSets, knot: float | None) -> list[float]:
@@ -186,17 +203,25 @@ def _knots(sets: RiskSets, knot: float | None) -> list[float]:
 
 def _equations(
     sets: RiskSets,
-    names: list[str],
+    data: HazardData,
+    averaged: Array,
     term_knots: dict[int, list[float]],
     variance: FlooredVariance,
     method: str,
     efron: bool,
 ) -> Equations:
-    constant = np.ones((len(sets.time), 1))
-    bases, instruments = [constant] * len(names), [constant] * len(names)
-    for place, (term, knots) in enumerate(term_knots.items()):
-        shape = SplineBasis(np.array(knots), degree=1)(sets.time) if knots else constant
-        instruments[term] = shape if method == "ipcw" else shape / variance.values[:, [place]]
-        bases[term] = instruments[term] if method == "scaled" else shape
-    owner = np.repeat(np.arange(len(names)), [basis.shape[1] for basis in bases])
-    return Equations(sets, names, owner, np.hstack(bases), np.hstack(instruments), efron)
+    """An averaged term's parameters all bear its name; the others are the formula's columns."""
+    of_time, places = data.terms.time_part(sets.time), {term: k for k, term in enumerate(averaged)}
+    names, owner, bases, instruments = [], [], [], []
+    for j, (column, term) in enumerate(zip(data.terms.columns, data.owner, strict=True)):
+        basis = instrument = of_time[:, [j]]
+        if term_knots.get(term):
+            basis = instrument = SplineBasis(np.array(term_knots[term]), degree=1)(sets.time)
+        if term in places and method != "ipcw":
+            instrument = basis / variance.values[:, [places[term]]]
+        bases.append(instrument if method == "scaled" else basis)
+        instruments.append(instrument)
+        names += [column.covariate if term in places else column.name] * basis.shape[1]
+        owner += [term] * basis.shape[1]
+    sides = np.hstack(bases), np.hstack(instruments)
+    return Equations(sets, names, np.array(owner), *sides, efron, list(term_knots))

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort.formulas import parse
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.effect.tree import Split, TreeData, assign_folds, censoring_tree
 from jointsurv.errors import DataError, OptionError, choices, listing
+from jointsurv.longitudinal.last_value import LastValue
 from jointsurv.longitudinal.paths import Marker, pieces_at
-from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
 from jointsurv.survival.data import HazardData
 
@@ -37,7 +37,6 @@ class Variable:
 
 def censoring_groups(
     data: HazardData,
-    formula: str,
     censoring: Grouping,
     split_on: str | Sequence[str] | None,
     seed: int,
@@ -49,7 +48,7 @@ def censoring_groups(
         raise OptionError("split_on= lists the variables of censoring='tree'.")
     codes = np.full(len(cohort), -1, dtype=np.intp)
     if keyword in ("tree", "pooled"):
-        variables = _variables(data, formula, split_on) if keyword == "tree" else []
+        variables = _variables(data, split_on) if keyword == "tree" else []
         codes[used], labels = _grow(data, variables, seed)
         return codes, labels
     if keyword is not None and keyword not in (*cohort.subjects, *cohort.visits):
@@ -99,16 +98,16 @@ def _leaves(
         yield from _leaves(branch, variables, narrowed, own)
 
 
-def _variables(
-    data: HazardData, formula: str, split_on: str | Sequence[str] | None
-) -> list[Variable]:
+def _variables(data: HazardData, split_on: str | Sequence[str] | None) -> list[Variable]:
     markers = {marker.name: marker for marker in data.markers}
     if split_on is None:
-        split_on = [*markers, *parse(formula).variables]
+        split_on = [*markers, *data.terms.variables]
     columns: list[pd.Series] = []
     for name in dict.fromkeys([split_on] if isinstance(split_on, str) else split_on):
         if name in markers:
-            columns.append(value_at_entry(data, markers[name]))
+            marker = markers[name]
+            coded = marker.coded(data.cohort) if isinstance(marker, LastValue) else [marker]
+            columns += [value_at_entry(data, each) for each in coded]
         elif name == RANDOM_EFFECTS:
             columns += _random_effects(data)
         elif name in (data.cohort.roles.exit, data.cohort.roles.event):
@@ -130,7 +129,7 @@ def value_at_entry(data: HazardData, marker: Marker) -> pd.Series:
 
 
 def _random_effects(data: HazardData) -> list[pd.Series]:
-    fits = [marker for marker in data.markers if isinstance(marker, MixedFit)]
+    fits: list[Any] = [marker for marker in data.markers if hasattr(marker, "random_effects")]
     if not fits:
         raise OptionError(f"split_on={RANDOM_EFFECTS!r} needs a mixed model as a marker.")
     return [

@@ -10,7 +10,7 @@ from jointsurv.errors import HorizonError, OptionError
 from jointsurv.numerics import Array
 from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.counts import Timeline, reciprocal
-from jointsurv.survival.data import HazardData, check_window
+from jointsurv.survival.data import HazardData
 from jointsurv.survival.equations import require_varying
 from jointsurv.survival.risk_sets import RiskSets, risk_sets
 
@@ -53,7 +53,6 @@ def supported_window(
     horizon: float | None,
 ) -> Window:
     """The window asked for, or the longest usable one; a request beyond that is an error."""
-    check_window(start, horizon)
     cohort, used, slack = data.cohort, data.at_risk, data.cohort.tolerance
     codes, labels = groups
     line = Timeline(data.entry[used], cohort.exit_time[used], codes[used], len(labels))

@@ -7,8 +7,6 @@ from functools import partial
 from typing import Any
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.design import build_design
-from jointsurv.cohort.formulas import parse, subject_rows
 from jointsurv.effect.average import average_effect
 from jointsurv.effect.panel_results import MarkerPanel
 from jointsurv.effect.panel_rows import Analysis, Row
@@ -19,8 +17,10 @@ from jointsurv.errors import (
     check_seed,
     choices,
     listing,
+    plain,
 )
 from jointsurv.inference.bootstrap import Bootstrap
+from jointsurv.longitudinal.terms import hazard_terms
 from jointsurv.numerics.parallel import parallel_map, wants_progress
 
 # Below this many subjects times fits, starting the workers takes longer than the work.
@@ -28,7 +28,8 @@ WORTH_WORKERS = 100_000
 PASSED_ON = [
     name
     for name in inspect.signature(average_effect).parameters
-    if name not in ("cohort", "formula", "marker", "of", "variance", "horizon", "seed")
+    if name
+    not in ("cohort", "formula", "marker", "association", "of", "variance", "horizon", "seed")
 ]
 
 
@@ -49,8 +50,8 @@ def marker_panel(
     """Set Cox's estimate beside the average effect, for each marker in turn.
 
     Each marker gets its own `mixed_model`, and then `cox` and `average_effect` on the same
-    subjects and events. Markers are not adjusted for one another. One that cannot be fitted is
-    listed in `failures`, and the rest are kept.
+    subjects and events. Markers are not adjusted for one another. One that cannot be fitted, or
+    whose estimates rest on a few extreme values, is listed in `failures`, and the rest are kept.
 
     Parameters
     ----------
@@ -77,7 +78,7 @@ def marker_panel(
         Draw a progress bar. By default one is drawn in a terminal or a Jupyter session.
     **options
         For `average_effect`, such as `method`, `censoring` or `start`. Cox's model shares `start`,
-        `predict_from`, `ties`, `strata` and `cause`.
+        `predict_from`, `ties`, `strata`, `cluster`, `cause` and `extremes`.
 
     Returns
     -------
@@ -89,13 +90,15 @@ def marker_panel(
     ... # doctest: +SKIP
     """
     require_cohort(cohort)
+    seed, options = plain(seed), {name: plain(value) for name, value in options.items()}
     check_seed(seed)
     for name in options.keys() - PASSED_ON:
         valid = [*inspect.signature(marker_panel).parameters, *PASSED_ON]
         raise UnknownOptionError(f"There is no option {name}=. {choices(name, valid)}")
     # A fault in what the markers share is the caller's to hear of once, not a row's.
     status = cohort.cause_status(options.get("cause"))
-    build_design(parse(formula), subject_rows(cohort), baseline=True)
+    cohort.require_exact_times("A partial likelihood")
+    hazard_terms(formula, (), cohort)
     terms = (trajectory or f"`{cohort.roles.time}`").strip().removeprefix("~")
     models = {}
     for label, text in _labelled(markers).items():

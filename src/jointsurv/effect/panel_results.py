@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from jointsurv.effect.panel_rows import Analysis, Row, cox_beside
+from jointsurv.effect.panel_tables import comparison_table, error_table
 from jointsurv.effect.results import EffectFit
 from jointsurv.errors import JointsurvError, OptionError, check_option
 from jointsurv.inference.estimates import Summarised, normal_quantile
@@ -23,8 +24,9 @@ class MarkerPanel(Summarised):
     """Cox's estimate and the average effect of each of several markers.
 
     Methods that show estimates take `per`: "sd" for a log hazard ratio per standard deviation of
-    the marker at entry, which makes markers comparable, or "unit" for one per unit. That deviation
-    is taken as known. Where they take `variance`, it is "influence" or "bootstrap".
+    the true marker at entry, which makes markers comparable, or "unit" for one per unit. That
+    deviation is the mixed model's, free of measurement error as the estimates are, and is taken as
+    known. Where they take `variance`, it is "influence" or "bootstrap".
 
     Attributes
     ----------
@@ -90,15 +92,13 @@ class MarkerPanel(Summarised):
         self, level: float = 0.95, *, per: str = "sd", variance: str = "influence"
     ) -> pd.DataFrame:
         """For print: a row for each marker, with its counts and both estimates side by side."""
-        from jointsurv.effect.panel_tables import comparison_table
-
-        return comparison_table(self, self.tidy(level, per=per, variance=variance), level)
+        return comparison_table(
+            list(self.models), self.tidy(level, per=per, variance=variance), level
+        )
 
     def error_table(self, *, per: str = "sd") -> pd.DataFrame:
         """For print: each average effect with its influence and its bootstrap error."""
-        from jointsurv.effect.panel_tables import error_table
-
-        return error_table(self, self.tidy(per=per, variance="bootstrap"))
+        return error_table(list(self.models), self.tidy(per=per, variance="bootstrap"))
 
     def summary(self) -> Summary:
         """The table, the window, and a note of every marker that failed or needs care."""
@@ -106,7 +106,7 @@ class MarkerPanel(Summarised):
         facts = {
             "horizon": f"{self.horizon:.4g} {cohort.unit or ''}".rstrip(),
             "adjusters": self.analysis.formula or "none",
-            "estimates": "log hazard ratios per standard deviation at entry",
+            "estimates": "log hazard ratios per standard deviation of the true marker at entry",
             "variance": "influence",
         }
         notes = [self.limit] if self.limit else []
@@ -136,6 +136,6 @@ class MarkerPanel(Summarised):
         """Draw a forest plot of both estimates of each marker, and return the axes."""
         from jointsurv.report.forest import paired_forest
 
-        unit = "standard deviation at entry" if per == "sd" else "unit"
+        unit = "SD of the true marker at entry" if per == "sd" else "unit"
         label = f"log hazard ratio per {unit}, with {level:.0%} interval"
         return paired_forest(self.tidy(level, per=per, variance=variance), label, ax=ax)

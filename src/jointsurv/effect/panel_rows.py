@@ -11,15 +11,33 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import regroup
 from jointsurv.effect.average import average_effect
-from jointsurv.effect.groups import value_at_entry
 from jointsurv.effect.results import EffectFit
 from jointsurv.errors import FitError, HorizonError
-from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
+from jointsurv.inference.bootstrap import Bootstrap, bootstrap, cluster_codes, resample_clusters
+from jointsurv.longitudinal.extremes import REMEDIES, ExtremesError
 from jointsurv.longitudinal.mixed import mixed_model
+from jointsurv.longitudinal.prediction import path_design
+from jointsurv.longitudinal.results import MixedFit
+from jointsurv.numerics import Array
 from jointsurv.survival.cox import CoxFit, cox
 
 ESTIMATORS = pd.Index(["Cox", "average"], name="estimator")
-SHARED_WITH_COX = ("marker", "predict_from", "ties", "strata", "cause", "variance")
+SHARED_WITH_COX = (
+    "formula",
+    "marker",
+    "association",
+    "predict_from",
+    "ties",
+    "strata",
+    "cluster",
+    "cause",
+    "variance",
+    "extremes",
+)
+PANEL_REMEDIES = (
+    "Check the values and correct them, or make them missing; or give the panel a transform of the "
+    "marker, such as its log. To use them as they are, pass extremes='keep'."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,36 +60,44 @@ class Analysis:
     options: Mapping[str, Any]
     bootstrap: Bootstrap | None
 
-    def effect(self, model: str, variance: str = "influence") -> EffectFit:
+    def effect(self, model: str, **changes: Any) -> EffectFit:
         marker = mixed_model(self.cohort, model, random=self.random)
-        chosen = {**self.options, "horizon": self.horizon, "variance": variance}
+        chosen = {**self.options, "horizon": self.horizon, **changes}
         return average_effect(self.cohort, self.formula, marker=marker, **chosen)
 
     def reach(self, model: str) -> tuple[float, str | None]:
         """The latest horizon that the marker supports, and what limits it."""
-        effect = self.effect(model, "model")
+        effect = self.effect(model, variance="model", extremes="keep")
         return effect.horizon, effect.limit
 
     def row(self, model: str) -> Row:
-        effect = self.effect(model)
-        naive, data = cox_beside(effect), effect.solved.data
-        weights = self.cohort.weights[data.at_risk]
+        try:
+            effect = self.effect(model)
+            naive = cox_beside(effect)
+        except ExtremesError as error:
+            raise ExtremesError(str(error).replace(REMEDIES, PANEL_REMEDIES)) from None
+        marker: Any = effect.markers[0]
+        visits = marker.measured(self.cohort)[0]
         numbers = pd.DataFrame(
             {
                 "participants": [naive.n_subjects, effect.n_subjects],
                 "events": [naive.n_events, effect.n_events],
                 "start": effect.start,
                 "horizon": effect.horizon,
-                "baseline_sd": _deviation(value_at_entry(data, data.markers[0]), weights),
+                "baseline_sd": _true_deviation(marker, self.cohort, visits),
                 "estimate": [naive.coef.iloc[0], effect.coef.iloc[0]],
                 "se": [naive.se.iloc[0], effect.se.iloc[0]],
-                "model_se": [np.sqrt(naive.solved.at.model_covariance[0, 0]), np.nan],
+                "model_se": [np.sqrt(naive.model_covariance[0, 0]), np.nan],
             },
             ESTIMATORS,
         )
         notes = list(effect.summary().notes)
         if self.bootstrap:
-            draw = partial(resample_subjects, self.cohort)
+            draw = partial(
+                resample_clusters,
+                self.cohort,
+                cluster_codes(self.cohort, self.options.get("cluster")),
+            )
             try:
                 replicates = bootstrap(
                     draw, partial(self._again, model), ESTIMATORS, self.bootstrap
@@ -81,11 +107,11 @@ class Analysis:
             except FitError as error:
                 numbers["bootstrap_se"] = np.nan
                 notes.append(str(error))
-        measured = data.markers[0].measured(self.cohort)[0]
-        return Row(numbers, tuple(notes), len(self.cohort.visits) - len(measured))
+        return Row(numbers, tuple(notes), len(self.cohort.visits) - len(visits))
 
     def _again(self, model: str, resample: Cohort) -> pd.Series:
-        options = {name: regroup(value, resample) for name, value in self.options.items()}
+        options = {**self.options, "cluster": None, "extremes": "keep"}
+        options = {name: regroup(value, resample) for name, value in options.items()}
         marker = mixed_model(resample, model, random=self.random)
         fit = partial(average_effect, resample, self.formula, marker=marker, variance="model")
         assert self.horizon is not None
@@ -102,10 +128,23 @@ class Analysis:
 def cox_beside(effect: EffectFit) -> CoxFit:
     """Cox's model on the marker, the subjects and the window of an average effect."""
     shared = {name: effect.call.options[name] for name in SHARED_WITH_COX}
-    formula = effect.call.options["formula"]
-    return cox(effect.cohort, formula, start=effect.start, horizon=effect.horizon, **shared)
+    return cox(effect.cohort, start=effect.start, horizon=effect.horizon, **shared)
 
 
-def _deviation(values: pd.Series, weights: np.ndarray) -> float:
-    """The standard deviation, or NaN where the values are all one and can set no scale."""
-    return float(np.sqrt(np.cov(values, aweights=weights))) if values.nunique() > 1 else np.nan
+def _true_deviation(marker: MixedFit, cohort: Cohort, visits: Array) -> float:
+    """The SD of the marker free of error, √{var x′α + mean z′Dz}, as subjects come to be at risk.
+
+    NaN where it is the same for everyone then, and can set no scale.
+    """
+    subjects, first = np.unique(cohort.visit_subject[visits], return_index=True)
+    entry = np.maximum(cohort.entry_time[subjects], cohort.visit_time[visits[first]])
+    subjects, entry = (values[entry < cohort.exit_time[subjects]] for values in (subjects, entry))
+    design, weights = path_design(marker.model, cohort), cohort.weights[subjects]
+    x, z = np.hsplit(
+        design.time_part(entry) * design.subject_part(cohort)[subjects], [len(marker.coef)]
+    )
+    means = x @ marker.coef.to_numpy()
+    squares = (means - np.average(means, weights=weights)) ** 2
+    variance = np.average(squares + np.vecdot(z @ marker.random_cov.to_numpy(), z), weights=weights)
+    readings = marker.measured(cohort)[1]
+    return float(np.sqrt(variance)) if variance > 1e-12 * readings.var() else np.nan

@@ -2,11 +2,10 @@
 
 import pandas as pd
 
-from jointsurv.effect.panel_results import MarkerPanel
 from jointsurv.report.tables import decimals_for, number
 
 
-def comparison_table(panel: MarkerPanel, tidy: pd.DataFrame, level: float) -> pd.DataFrame:
+def comparison_table(labels: list[str], tidy: pd.DataFrame, level: float) -> pd.DataFrame:
     """Each estimator's interval and z, as in Chu's Table 3.8."""
     columns, digits = {}, _digits(tidy)
     for estimator in ("Cox", "average"):
@@ -15,17 +14,17 @@ def comparison_table(panel: MarkerPanel, tidy: pd.DataFrame, level: float) -> pd
         interval = estimate + (" (" + lower + ",\u00a0" + upper + ")").where(lower != "", "")
         columns[f"{estimator} ({100 * level:g}% CI)"] = interval
         columns[f"{estimator} z"] = rows["z"].map(lambda z: number(z, 1))
-    return _with_counts(panel, tidy, columns)
+    return _with_counts(labels, tidy, columns)
 
 
-def error_table(panel: MarkerPanel, tidy: pd.DataFrame) -> pd.DataFrame:
+def error_table(labels: list[str], tidy: pd.DataFrame) -> pd.DataFrame:
     """The average effect under both variances, as in Chu's Table 4.4."""
     rows, digits = tidy.xs("average", level="estimator"), _digits(tidy)
     columns = {"average": _text(rows["estimate"], digits)}
     for name, error in (("influence", "se"), ("bootstrap", "bootstrap_se")):
         columns[f"{name} SE"] = _text(rows[error], digits + 1)
         columns[f"{name} z"] = (rows["estimate"] / rows[error]).map(lambda z: number(z, 1))
-    return _with_counts(panel, tidy, columns)
+    return _with_counts(labels, tidy, columns)
 
 
 def _digits(tidy: pd.DataFrame) -> pd.Series:
@@ -38,9 +37,9 @@ def _text(values: pd.Series, digits: pd.Series) -> pd.Series:
     return values.astype(object).combine(digits, number)
 
 
-def _with_counts(panel: MarkerPanel, tidy: pd.DataFrame, columns: dict) -> pd.DataFrame:
+def _with_counts(labels: list[str], tidy: pd.DataFrame, columns: dict) -> pd.DataFrame:
     """The columns after the counts, with a row for every marker that was asked for."""
     counts = tidy.xs("average", level="estimator")[["participants", "events"]]
-    table = counts.map(number).assign(**columns).reindex(list(panel.models), fill_value="")
-    table.loc[list(panel.errors), list(columns)[0]] = "not fitted"
+    table = counts.map(number).assign(**columns).reindex(labels, fill_value="")
+    table.loc[~table.index.isin(counts.index), list(columns)[0]] = "not fitted"
     return table

@@ -1,16 +1,20 @@
 """The result of `average_effect`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.effect.estimators import Averaged
+from jointsurv.effect.estimators import Averaged, estimate
+from jointsurv.effect.horizon import Window
 from jointsurv.errors import check_count, check_option
-from jointsurv.inference.estimates import normal_quantile
+from jointsurv.inference.call import Call
+from jointsurv.inference.estimates import wald_table
+from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
 from jointsurv.report.summary import Summary
+from jointsurv.survival.guard import check_extremes
 from jointsurv.survival.influence import RISK_SETS
 from jointsurv.survival.results import HazardFit
 
@@ -21,53 +25,80 @@ class EffectFit(HazardFit):
 
     Attributes
     ----------
+    of : list of str
+        The terms whose effect is an average.
+    method : str
+        The estimator that ran.
+    knot : float or None
+        The time at which the spline bends, if it does.
     limit : str or None
         Why the data support no later horizon, when the horizon was left to them.
+    censoring_weights : DataFrame
+        W(t) at each event time, a column for each group; NaN once a group has died out.
+    effective_events : float
+        The number of equally weighted events that would be as informative, (Σq)²/Σq².
     """
 
-    solved: Averaged
+    of: list[str]
+    method: str
+    knot: float | None
     limit: str | None
-    group_labels: pd.Index
+    censoring_weights: pd.DataFrame
+    effective_events: float
+    group_codes: Array  # each subject's censoring group, which spares a diagnostic the tree
+
+    @classmethod
+    def from_solution(
+        cls, solved: Averaged, window: Window, groups: list, call: Call, notes: tuple[str, ...]
+    ) -> Self:
+        """The result of solved equations, with the variance that the call asks for."""
+        sets, variance = solved.at.equations.sets, call.options["variance"]
+        times = np.unique(sets.time)
+        weights = window.censoring.at(times).T
+        labels = pd.Index(times, name="time"), pd.Index(groups, tupleize_cols=False)
+        held = {
+            "censoring": pd.Series(window.censoring.group, solved.data.cohort.ids).clip(lower=0),
+            "split_on": None,
+        }
+        check = check_extremes(solved, call, (window.start, window.horizon), **held)
+        return cls(
+            **cls.shared_fields(solved, call, variance, window.start, window.horizon),
+            notes=(*_remarks(solved, window), *notes),
+            extremes_check=check,
+            of=[solved.data.names[term] for term in solved.averaged],
+            method=solved.method,
+            knot=solved.knot,
+            limit=window.limit,
+            censoring_weights=pd.DataFrame(np.where(weights > 0, weights, np.nan), *labels),
+            effective_events=float(sets.mass.sum() ** 2 / (sets.event_weight**2).sum()),
+            group_codes=window.censoring.group,
+        )
+
+    def _solved(self) -> Averaged:
+        groups = self.group_codes, list(self.group_labels)
+        return estimate(self._data(), groups, self.call.options)[0]
 
     @property
-    def of(self) -> list[str]:
-        """The terms whose effect is an average."""
-        return list(self.coef.index[self.solved.averaged])
-
-    @property
-    def knot(self) -> float | None:
-        """The time at which the spline bends, if it does."""
-        return self.solved.knot
+    def group_labels(self) -> pd.Index:
+        """The names of the censoring groups."""
+        return self.censoring_weights.columns
 
     @property
     def censoring_groups(self) -> pd.Series:
         """Each subject's censoring group, by id; a tree's groups are labelled with their rules."""
-        groups = pd.Categorical.from_codes(self.solved.weighting.group, self.group_labels)
-        return pd.Series(groups, self.cohort.ids, name="censoring group")
-
-    @property
-    def censoring_weights(self) -> pd.DataFrame:
-        """W(t) at each event time, a column for each group; NaN once a group has died out."""
-        times = np.unique(self.solved.at.equations.sets.time)
-        weights = self.solved.weighting.at(times).T
-        index = pd.Index(times, name="time")
-        return pd.DataFrame(np.where(weights > 0, weights, np.nan), index, self.group_labels)
+        ids = self._training().ids
+        groups = pd.Categorical.from_codes(self.group_codes, self.group_labels)
+        return pd.Series(groups, ids, name="censoring group")
 
     @property
     def largest_weight(self) -> float:
         """The largest censoring weight of anyone at risk at an event."""
-        return float(self.solved.at.equations.sets.members.censoring.max())
+        return float(np.nanmax(self.censoring_weights.to_numpy()))
 
-    @property
-    def effective_events(self) -> float:
-        """The number of equally weighted events that would be as informative, (Σq)²/Σq²."""
-        weight = self.solved.at.equations.sets.event_weight
-        return float(weight.sum() ** 2 / (weight @ weight))
-
-    def _term(self, term: str | None) -> int:
+    def _term(self, term: str | None) -> str:
         term = self.of[0] if term is None else term
         check_option("term", term, self.of)
-        return int(self.coef.index.get_loc(term))
+        return term
 
     def effect_over_time(self, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """The fitted β(t) of one averaged term (by default the first) at each event time.
@@ -81,24 +112,22 @@ class EffectFit(HazardFit):
             `time`, `estimate`, `se`, `lower`, `upper`; `share`, the weight of that time in the
             average; `variance`, which is V(t); and `stratum`, if there are strata.
         """
-        solved, place = self.solved, self._term(term)
-        equations, sets, kind = (
-            solved.at.equations,
-            solved.at.equations.sets,
-            self.call.options["variance"],
-        )
+        return self._curve(self._solved(), self._term(term), level)
+
+    def _curve(self, solved: Averaged, term: str, level: float) -> pd.DataFrame:
+        equations, place = solved.at.equations, solved.data.names.index(term)
+        sets, kind = equations.sets, self.call.options["variance"]
         covariance = solved.at.model_covariance
         if kind != "model":
-            covariance = solved.parameter_influence.covariance(
-                RISK_SETS if kind == "sandwich" else None
-            )
+            part = RISK_SETS if kind == "sandwich" else None
+            covariance = solved.parameter_influence.covariance(part)
         basis = equations.basis * (equations.term == place)
-        estimate = solved.at.coefficients[:, place]
         se = np.sqrt(np.einsum("ks,ks->k", basis @ covariance, basis))
-        margin = normal_quantile(level) * se
-        table = pd.DataFrame({"time": sets.time, "estimate": estimate, "se": se})
-        table = table.assign(lower=estimate - margin, upper=estimate + margin, share=solved.share)
-        table["variance"] = sets.variance[:, place]
+        table = wald_table(pd.Series(solved.at.coefficients[:, place]), se, level)
+        table = table.drop(columns=["z", "p"]).assign(
+            share=solved.share, variance=sets.variance[:, place]
+        )
+        table.insert(0, "time", sets.time)
         if self.call.options["strata"] is not None:
             table["stratum"] = [solved.data.strata[code] for code in sets.stratum]
         return table.sort_values("time", kind="stable", ignore_index=True)
@@ -114,53 +143,69 @@ class EffectFit(HazardFit):
             The mean event `time`, the `estimate` and its `se`, for each period.
         """
         check_count("pieces", pieces, 1)
-        at, place = self.solved.at, self._term(term)
-        sets, information = at.equations.sets, at.information_of(place)[:, place]
-        event_time = sets.time[sets.event_set]
-        edges = np.quantile(event_time, np.arange(1, pieces) / pieces, method="inverted_cdf")
-        weight = np.bincount(sets.event_set, sets.event_weight**2) / sets.mass
-        step = information * at.coefficients[:, place] + at.residual[:, place]
-        columns = np.column_stack(
-            [information, information * sets.time, step, information * weight]
-        )
-        sums = sum_by(np.searchsorted(edges, sets.time), columns, pieces)
-        total, time, estimate, spread = sums[sums[:, 0] > 1e-9 * information.sum()].T
-        return pd.DataFrame(
-            {"time": time / total, "estimate": estimate / total, "se": np.sqrt(spread) / total}
-        )
+        return _local_effects(self._solved(), self._term(term), pieces)
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
-        """A row for each term: its estimate, error and interval, and its `role`."""
+    def _table(self, level: float) -> pd.DataFrame:
         role = np.where(self.coef.index.isin(self.of), "average", "adjuster")
-        return super().tidy(level).assign(role=role)
+        return super()._table(level).assign(role=role)
 
     def summary(self) -> Summary:
         """The estimates, the window, the counts, and how heavy the weights are."""
-        unit = f" {self.cohort.unit}" if self.cohort.unit else ""
-        facts = {
-            "window": f"{self.start:.4g} to {self.horizon:.4g}{unit}",
-            **self._facts(),
-            "censoring groups": len(self.group_labels),
+        unit = f" {self.cohort.unit}" if self.cohort is not None and self.cohort.unit else ""
+        weights = {
+            "censoring groups": self.censoring_weights.shape[1],
             "largest censoring weight": f"{self.largest_weight:.1f}",
             "effective events": round(self.effective_events),
         }
-        notes = [f"The horizon is the last time before {self.limit}."] if self.limit else []
-        for term, shape in self.solved.simplified.items():
-            notes.append(f"The effect of {term} is fitted as {shape}: its events allow no more.")
-        if self.solved.method != "ipcw":
-            for term, share in zip(
-                self.of, self.solved.share @ self.solved.variance.floored, strict=True
-            ):
-                if share >= 0.005:
-                    notes.append(
-                        f"{term} barely varies in the risk sets of {share:.0%} of the weighted "
-                        "events; V(t) is held at its floor there."
-                    )
-        title = f"Average effect ({self.solved.method})"
-        return Summary(title, facts, {"": self.tidy()}, (*notes, *self._notes()))
+        window = {"window": f"{self.start:.4g} to {self.horizon:.4g}{unit}"}
+        return self._summary(f"Average effect ({self.method})", window, weights)
 
-    def plot(self, **options: Any) -> Any:
+    def plot(self, *, terms: Any = None, **options: Any) -> Any:
         """Draw each averaged effect over time with its average, and the censoring weights."""
         from jointsurv.effect.plots import effect_plot
 
-        return effect_plot(self, **options)
+        solved = self._solved()
+        terms = self.of if terms is None else [terms] if isinstance(terms, str) else terms
+        shared = [] if self.method == "scaled" else ["stratum"]
+        curves = {term: self._curve(solved, self._term(term), 0.95) for term in terms}
+        return effect_plot(
+            {term: curve.drop(columns=shared, errors="ignore") for term, curve in curves.items()},
+            {term: _local_effects(solved, term, 6) for term in terms},
+            self.coef,
+            (self.start, self.horizon),
+            self.censoring_weights,
+            self.cohort.unit,
+            **options,
+        )
+
+
+def _local_effects(solved: Averaged, term: str, pieces: int) -> pd.DataFrame:
+    at, place = solved.at, solved.data.names.index(term)
+    sets, information = at.equations.sets, at.information_of(place)[:, place]
+    event_time = sets.time[sets.event_set]
+    edges = np.quantile(event_time, np.arange(1, pieces) / pieces, method="inverted_cdf")
+    weight = np.bincount(sets.event_set, sets.event_weight**2) / sets.mass
+    step = information * at.coefficients[:, place] + at.residual[:, place]
+    columns = np.column_stack([information, information * sets.time, step, information * weight])
+    sums = sum_by(np.searchsorted(edges, sets.time), columns, pieces)
+    total, time, effect, spread = sums[sums[:, 0] > 1e-9 * information.sum()].T
+    return pd.DataFrame(
+        {"time": time / total, "estimate": effect / total, "se": np.sqrt(spread) / total}
+    )
+
+
+def _remarks(solved: Averaged, window: Window) -> list[str]:
+    """What a summary should say of the horizon, and of the shape and variance of each effect."""
+    notes = [f"The horizon is the last time before {window.limit}."] if window.limit else []
+    for term, shape in solved.simplified.items():
+        notes.append(f"The effect of {term} is fitted as {shape}: its events allow no more.")
+    for place, share in zip(solved.averaged, solved.share @ solved.variance.floored, strict=True):
+        term = solved.data.names[place]
+        if place in solved.data.changing:
+            notes.append(f"{term} is the average of the β(t) that the formula gives it.")
+        if solved.method != "ipcw" and share >= 0.005:
+            notes.append(
+                f"{term} barely varies in the risk sets of {share:.0%} of the weighted events; "
+                "V(t) is held at its floor there."
+            )
+    return notes

@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.errors import FitError, JointsurvError, check_count, check_seed
+from jointsurv.cohort.groups import Grouping, group_codes
+from jointsurv.errors import DataError, FitError, JointsurvError, check_count, check_seed
+from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import rows_of
 from jointsurv.numerics.parallel import parallel_map, replicate_rng, wants_progress
 
 REPLICATES_PER_TASK = 10
@@ -24,7 +27,7 @@ class Bootstrap:
     ----------
     replicates : int
     parametric : bool
-        Simulate cohorts from the fitted models, in place of resampling subjects.
+        Simulate cohorts from the fitted models, in place of resampling subjects or clusters.
     seed : int
         The replicates depend on it and on nothing else, whatever the number of workers.
     n_jobs : int
@@ -77,6 +80,30 @@ class Replicates:
 def resample_subjects(cohort: Cohort, rng: np.random.Generator) -> Cohort:
     """As many subjects as the cohort has, drawn with replacement."""
     return cohort.resample(cohort.outcome_order()[rng.integers(len(cohort), size=len(cohort))])
+
+
+def cluster_codes(cohort: Cohort, cluster: Grouping | None) -> Array | None:
+    """Each subject's cluster as a number from zero, or None if subjects are independent."""
+    if cluster is None:
+        return None
+    codes, labels = group_codes(cohort, cluster, "cluster")
+    if len(labels) < 2:
+        raise DataError(
+            f"cluster= puts everyone in {labels[0]!r}, and robust errors come from the differences "
+            "between clusters. Leave it out."
+        )
+    return codes
+
+
+def resample_clusters(cohort: Cohort, codes: Array | None, rng: np.random.Generator) -> Cohort:
+    """Whole clusters, as many as the cohort has, drawn with replacement; or else subjects."""
+    if codes is None:
+        return resample_subjects(cohort, rng)
+    order = cohort.outcome_order()
+    # Numbered by first appearance in this order, the clusters owe nothing to their labels.
+    codes = pd.factorize(codes[order])[0]
+    sizes, order = np.bincount(codes), order[np.argsort(codes, kind="stable")]
+    return cohort.resample(order[rows_of(sizes, rng.integers(len(sizes), size=len(sizes)))])
 
 
 def bootstrap(

@@ -11,6 +11,8 @@ from jointsurv.cohort.design import Design, build_design
 from jointsurv.cohort.formulas import (
     Expression,
     Formula,
+    learn,
+    measured_visits,
     measurements,
     parse_expression,
     visit_rows,
@@ -22,7 +24,7 @@ from jointsurv.numerics import Array
 
 @dataclass(frozen=True)
 class LastValue:
-    """The marker that `last_value` returns, or with a `coding` one column of it."""
+    """The marker that `last_value` returns, or one column of it as `coded` has learnt it."""
 
     expression: Expression
     coding: Design | None = None
@@ -33,29 +35,24 @@ class LastValue:
 
     def coded(self, cohort: Cohort, contrasted: bool = True) -> list["LastValue"]:
         """A marker for each column, with a category's levels learnt from `cohort`."""
+        visits = measured_visits(self.expression, cohort)
+        if len(visits) == 0:
+            raise DataError(f"{self.name!r} is missing at every visit.")
         if self.expression.is_column and _holds_numbers(visit_rows(cohort).column(self.name)):
-            return [self]
+            return [LastValue(learn(self.expression, cohort))]
         formula = Formula(None, ((self.expression,),), intercept=False)
-        rows = visit_rows(cohort, self._visits(cohort))
+        rows = visit_rows(cohort, visits)
         design = build_design(formula, rows, baseline=contrasted)[0]
         return [LastValue(self.expression, Design((column,))) for column in design.columns]
 
-    def _visits(self, cohort: Cohort) -> Array:
-        if cohort.roles.time is None:
-            raise DataError(f"{self.name!r} is a marker, and the cohort has no visits.")
-        rows = visit_rows(cohort)
-        missing = [pd.isna(rows.column(name)) for name in self.expression.variables]
-        if np.any(missing, axis=0).all():
-            raise DataError(f"{self.name!r} is missing at every visit.")
-        return np.flatnonzero(~np.any(missing, axis=0))
-
     def measured(self, cohort: Cohort) -> tuple[Array, Array]:
         """The visits at which it was measured and its values, which for a category are a code."""
-        coding = self.coding or self.coded(cohort, contrasted=False)[-1].coding
-        if coding is None:
+        if self.coding is None and not self.expression.types:
+            return self.coded(cohort, contrasted=False)[-1].measured(cohort)
+        if self.coding is None:
             return measurements(self.expression, cohort)
-        visits = self._visits(cohort)
-        return visits, coding.matrix(visit_rows(cohort, visits))[:, 0]
+        visits = measured_visits(self.expression, cohort)
+        return visits, self.coding.matrix(visit_rows(cohort, visits))[:, 0]
 
     def path(self, cohort: Cohort, predict_from: str = "history") -> Path:
         visits, values = self.measured(cohort)

@@ -15,12 +15,13 @@ from jointsurv.errors import (
     check_option,
     checks_keywords,
 )
+from jointsurv.inference.call import Call
 from jointsurv.longitudinal.extremes import name_extremes
 from jointsurv.longitudinal.likelihood import NEGLIGIBLE, Solution, fit_mixed
 from jointsurv.longitudinal.model import MixedModel
 from jointsurv.longitudinal.outliers import extremes_table
 from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Specification
-from jointsurv.longitudinal.results import MixedCall, MixedFit
+from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import require_independent
 
@@ -96,7 +97,7 @@ def mixed_model(
         groups.append(group)
     options = {"formula": formula, "random": random, "method": method, "by": by}
     fitted = MixedModel.of(model, cohort, groups)
-    return MixedFit.of(MixedCall(mixed_model, options), fitted, cohort, groups)
+    return MixedFit.of(Call(mixed_model, options), fitted, cohort, groups)
 
 
 def _solve(model: Specification, data: Measurements, weights: Array, method: str) -> Solution:

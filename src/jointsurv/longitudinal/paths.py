@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias, cast, runtime_checkable
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Column, Design
 from jointsurv.cohort.formulas import Expression, Rows, subject_rows
 from jointsurv.errors import DataError, FormulaError, OptionError
+from jointsurv.inference.call import Call
 from jointsurv.numerics import Array
 
 PREDICT_FROM = ("history", "all_visits")
@@ -86,6 +87,28 @@ class Marker(Protocol):
 
     def refit(self, cohort: Cohort) -> "Marker":
         """The same marker, estimated on another cohort."""
+
+
+# Given subjects' positions, their true values at some visits and a generator, the measurements.
+Observe: TypeAlias = Callable[[Array, Array, np.random.Generator], Array]
+
+
+class Modelled(Marker, Protocol):
+    """A marker that is a fitted model, of any family."""
+
+    @property
+    def call(self) -> Call: ...
+
+    def with_response(self, column: str) -> Marker:
+        """The marker, set to `refit` itself with a column in place of its response."""
+
+    def draw(self, cohort: Cohort, rng: np.random.Generator) -> tuple[Path, Array | Observe]:
+        """A new true path for each subject, with the SD of normal errors or a way to observe it."""
+
+
+def call_of(marker: Marker) -> Call:
+    """The call that made a modelled marker."""
+    return cast(Modelled, marker).call
 
 
 Markers: TypeAlias = Marker | Sequence[Marker] | None

@@ -32,17 +32,6 @@ from jointsurv.numerics.solvers import Convergence
 from jointsurv.report.summary import Summary
 
 
-class MixedCall(Call):
-    """A call whose formula can be read and replaced as a field."""
-
-    def __init__(self, function: Any, options: Any, **changes: Any) -> None:
-        super().__init__(function, {**options, **changes})
-
-    @property
-    def formula(self) -> str:
-        return self.options["formula"]
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedFit(MeanTrajectories):
     """A fitted linear mixed model; `coef` holds the fixed effects.

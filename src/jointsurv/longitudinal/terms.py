@@ -15,7 +15,7 @@ import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Column, Design, build_design
-from jointsurv.cohort.formulas import Expression, Formula, Rows, subject_rows
+from jointsurv.cohort.formulas import Expression, Formula, Rows, parse, subject_rows
 from jointsurv.errors import FormulaError, OptionError, check_option, listing
 from jointsurv.longitudinal.features import Feature, corners
 from jointsurv.longitudinal.hazard_formula import (
@@ -26,7 +26,7 @@ from jointsurv.longitudinal.hazard_formula import (
     time_names,
 )
 from jointsurv.longitudinal.last_value import LastValue
-from jointsurv.longitudinal.paths import Marker, Path
+from jointsurv.longitudinal.paths import Marker, Path, call_of
 from jointsurv.numerics import Array
 
 ASSOCIATIONS = ("value", "slope", "area")
@@ -40,8 +40,8 @@ class HazardColumn:
     ----------
     name, term : str
         The coefficient's name, and the term of the formula that it belongs to.
-    covariate : str
-        The name without its functions of time. Columns that share it add up to one β(t).
+    covariate, steady_term : str
+        Those two without their functions of time. The columns of a covariate add up to one β(t).
     marker : int or None
         The place among the markers of the one that it reads, and `feature` what it reads of it.
     observed : LastValue or None
@@ -53,6 +53,7 @@ class HazardColumn:
     name: str
     term: str
     covariate: str
+    steady_term: str
     marker: int | None
     feature: Feature | None
     observed: LastValue | None
@@ -81,6 +82,10 @@ class HazardTerms:
         The markers' names.
     start, end : float
         The earliest entry and the last exit of the cohort that it was learnt from.
+    event_range : tuple of float
+        Its first and last event times.
+    time_name : str
+        What a formula calls the current time.
     """
 
     columns: tuple[HazardColumn, ...]
@@ -88,6 +93,8 @@ class HazardTerms:
     markers: tuple[str, ...]
     start: float
     end: float
+    event_range: tuple[float, float]
+    time_name: str
 
     @property
     def names(self) -> list[str]:
@@ -115,6 +122,23 @@ class HazardTerms:
         """The sum of the offsets, for each subject."""
         return self.offsets.matrix(subject_rows(cohort)).sum(axis=1)
 
+    def paths(
+        self, markers: Sequence[Marker], cohort: Cohort, predict_from: str
+    ) -> tuple[list[Path], dict[int, Path]]:
+        """Each marker's own path, and by its place the marker's part of each column with one."""
+        learnt = {column.marker: column.observed for column in self.columns}
+        own = [learnt.get(place) or marker for place, marker in enumerate(markers)]
+        read = {id(each): each for each in (*own, *(c.observed for c in self.columns)) if each}
+        paths = {key: each.path(cohort, predict_from) for key, each in read.items()}
+        of_columns = {
+            j: c.feature.of_steps(paths[id(c.observed)])
+            if c.observed
+            else c.feature.of_model(paths[id(own[c.marker])])
+            for j, c in enumerate(self.columns)
+            if c.feature and c.marker is not None
+        }
+        return [paths[id(each)] for each in own], of_columns
+
     @cached_property
     def kinks(self) -> Array:
         """The times at which a function of time or a feature jumps or bends, in order."""
@@ -131,6 +155,7 @@ def hazard_terms(
     *,
     association: str | Sequence[str] = "value",
     cause: str | None = None,
+    window: tuple[float | None, float | None] = (None, None),
 ) -> HazardTerms:
     """Learn a hazard's columns from a cohort.
 
@@ -150,6 +175,8 @@ def hazard_terms(
     cause : str, optional
         Splines in time have their knots at quantiles of this cause's event times; by default,
         of all the events'.
+    window : tuple, optional
+        Only the events in (start, horizon] place those knots.
     """
     cohort.require_follow_up()
     names = [marker.name for marker in markers]
@@ -158,12 +185,57 @@ def hazard_terms(
     terms = [*_own_terms(association, markers, cohort), *written]
     terms.sort(key=lambda term: len(term) > 1 or not isinstance(term[0], MarkerFactor))
     terms = list({frozenset(term): term for term in terms}.values())
-    coder = _Coder(markers, cohort, cause)
+    coder = _Coder(markers, cohort, _event_times(cohort, cause, *window))
     present = {frozenset(term) for term in terms}
     columns = [column for term in terms for column in coder.columns(term, present)]
     _require_distinct([column.name for column in columns])
     start, end = float(cohort.entry_time.min()), float(cohort.exit_time.max())
-    return HazardTerms(tuple(columns), coder.offsets(offsets), tuple(names), start, end)
+    events = float(coder.event_times.min()), float(coder.event_times.max())
+    return HazardTerms(
+        tuple(columns), coder.offsets(offsets), tuple(names), start, end, events, coder.time_name
+    )
+
+
+def direct_columns(terms: HazardTerms, markers: Sequence[Marker]) -> list[str]:
+    """The columns of covariates that also act through a marker, because its model has them."""
+    return [column.name for column in terms.columns if _mediators(column, terms, markers)]
+
+
+def direct_notes(terms: HazardTerms, markers: Sequence[Marker]) -> tuple[str, ...]:
+    """A summary's note on `direct_columns`, if there are any."""
+    found = {c.steady_term: _mediators(c, terms, markers) for c in terms.columns}
+    direct = ", ".join(term for term, mediators in found.items() if mediators)
+    through = ", ".join(dict.fromkeys(name for names in found.values() for name in names))
+    note = (
+        f"Direct effect only: {direct}. It compares subjects with the same {through}, and leaves "
+        "out what acts through the marker, whose model has the covariate too."
+    )
+    return (note,) if direct else ()
+
+
+def _mediators(column: HazardColumn, terms: HazardTerms, markers: Sequence[Marker]) -> list[str]:
+    names = []
+    for place in sorted(
+        {c.marker for c in terms.columns if c.marker is not None and not c.observed}
+    ):
+        options = call_of(markers[place]).options
+        texts = [text for text in (options["formula"], options.get("random")) if text]
+        read = {name for text in texts for name in parse(text).variables}
+        by = options.get("by")
+        read |= {by} if isinstance(by, str) else set(by) if isinstance(by, list | tuple) else set()
+        if column.marker is None and read & set(column.variables):
+            names.append(markers[place].name)
+    return names
+
+
+def _event_times(
+    cohort: Cohort, cause: str | None, start: float | None, horizon: float | None
+) -> Array:
+    events = cohort.status > 0 if cause is None else cohort.status == cohort.cause_status(cause)
+    events &= start is None or cohort.exit_time > start
+    events &= horizon is None or cohort.exit_time <= horizon
+    # With no event at all, the model that asked says so.
+    return cohort.exit_time[events] if events.any() else cohort.exit_time
 
 
 def _own_terms(
@@ -195,10 +267,12 @@ def _time_rows(times: Array) -> Rows:
 class _Coder:
     """Codes each factor on its own rows: subjects, visits or event times."""
 
-    def __init__(self, markers: Sequence[Marker], cohort: Cohort, cause: str | None) -> None:
+    def __init__(self, markers: Sequence[Marker], cohort: Cohort, event_times: Array) -> None:
         self.markers, self.cohort, self.clock = markers, cohort, time_names(cohort)
-        events = cohort.status > 0 if cause is None else cohort.status == cohort.cause_status(cause)
-        self.event_times = cohort.exit_time[events] if events.any() else cohort.exit_time
+        self.event_times = event_times
+        spare = "time" if "time" in self.clock else str(cohort.roles.exit)
+        self.time_name = cohort.roles.time or spare
+        self.covariates: dict[frozenset[str], str] = {}
         self.known: dict[tuple[Any, bool], Sequence[Any]] = {}
 
     def is_time(self, factor: MarkerFactor | Expression) -> bool:
@@ -232,7 +306,7 @@ class _Coder:
         return Design(tuple(columns))
 
     def _check(self, term: Term, label: str) -> None:
-        roles, time = self.cohort.roles, self.cohort.roles.time or min(self.clock)
+        roles, time = self.cohort.roles, self.time_name
         expressions = [factor for factor in term if isinstance(factor, Expression)]
         read = {name for expression in expressions for name in expression.variables}
         for expression in filter(self.is_time, expressions):
@@ -296,9 +370,10 @@ class _Coder:
                 variables += () if timed else factor.variables
             steady += [] if timed else names[-1:]
         name = ":".join(names)
-        covariate = self.known.setdefault((frozenset(steady), True), [":".join(steady)])[0]
+        covariate = self.covariates.setdefault(frozenset(steady), ":".join(steady))
+        texts = covariate, ":".join(factor.text for factor in term if not self.is_time(factor))
         blank = Column(name, label, ())
         of_time, of_subject = (replace(blank, parts=parts[timed]) for timed in (True, False))
         return HazardColumn(
-            name, label, covariate, marker, feature, observed, of_time, of_subject, variables
+            name, label, *texts, marker, feature, observed, of_time, of_subject, variables
         )

@@ -83,18 +83,18 @@ def through_residuals(
     sets, count = at.equations.sets, weights.pooled.shape[1]
     lead, any_pooled = sets.members.lead, len(sets.pooled) > 0
 
-    def comparison(drift: Array) -> Array:
-        # drift[0]·weights′(mean - u): what one more unit of risk does to the expected value,
+    def comparison(jump: Array) -> Array:
+        # jump[0]·weights′(mean - u): what one more unit of risk does to the expected value,
         # written as a linear form in the leading features. The pooled terms' share of u is the
         # same in every set, so a last column gathers what is to multiply it.
-        drift = drift * np.reshape(scale, (-1, 1))
-        forms = np.zeros((len(drift), lead, count + any_pooled))
-        loading = -drift[:, :1] * sets.loading[:, 1:lead]
+        jump = jump * np.reshape(scale, (-1, 1))
+        forms = np.zeros((len(jump), lead, count + any_pooled))
+        loading = -jump[:, :1] * sets.loading[:, 1:lead]
         forms[:, 1:, :count] = weights.followed[:, sets.row[1:] - 1] * loading[:, :, None]
-        forms[:, :1, :count] = drift[:, None, sets.followed + 1] @ weights.followed
+        forms[:, :1, :count] = jump[:, None, sets.followed + 1] @ weights.followed
         if any_pooled:
-            forms[:, 0, :count] += drift[:, sets.pooled + 1] @ weights.pooled
-            forms[:, 0, count] = -drift[:, 0]
+            forms[:, 0, :count] += jump[:, sets.pooled + 1] @ weights.pooled
+            forms[:, 0, count] = -jump[:, 0]
         return forms
 
     def completed(values: Array, pooled: Array) -> Array:
@@ -102,12 +102,12 @@ def through_residuals(
             return values
         return values[..., :count] + values[..., count:] * (pooled @ weights.pooled)[:, None]
 
-    forms = comparison(at.drift)
+    forms = comparison(at.jump)
     totals = sets.members.totals(_with_gradient(forms, at.set_slopes, traced), at.slopes)
     own = _with_gradient(comparison(at.centre), np.zeros_like(at.set_slopes), traced)
     of_events = _at_events(sets, own, -sets.event_weight)
-    if at.tie_drift[:, 0].any():
-        removed = _with_gradient(comparison(at.tie_drift), at.set_slopes, traced)
+    if at.tie_jump[:, 0].any():
+        removed = _with_gradient(comparison(at.tie_jump), at.set_slopes, traced)
         of_events -= _at_events(sets, removed, at.event_risk)
     totals[sets.event_member] += of_events
     totals = completed(totals, sets.members.pooled)

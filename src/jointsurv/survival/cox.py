@@ -1,21 +1,25 @@
 """`cox`: the proportional-hazards model, and its result."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
-from jointsurv.errors import check_option, checks_keywords
+from jointsurv.errors import FitError, FormulaError, NoEventsError, check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
+from jointsurv.longitudinal.paths import Markers
+from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
-from jointsurv.survival import diagnostics
-from jointsurv.survival.cox_forecast import cox_forecast
-from jointsurv.survival.data import Markers, check_window, hazard_data
-from jointsurv.survival.equations import TIES, Equations, Evaluation, solve
+from jointsurv.survival import changing, diagnostics
+from jointsurv.survival.cox_forecast import CauseHazard, CoxModel
+from jointsurv.survival.data import HazardData, data_of_call, settled_options
+from jointsurv.survival.equations import Equations, Evaluation, solve
+from jointsurv.survival.guard import check_extremes, naming_extremes
 from jointsurv.survival.influence import Solved
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
@@ -28,17 +32,21 @@ def cox(
     formula: str = "",
     *,
     marker: Markers = None,
+    association: str | Sequence[str] = "value",
     start: float | None = None,
     horizon: float | None = None,
     predict_from: str = "history",
     ties: str = "efron",
     strata: Grouping | None = None,
+    cluster: Grouping | None = None,
     cause: str | None = None,
     variance: str | Bootstrap = "influence",
+    extremes: str = "error",
 ) -> "CoxFit":
     r"""Fit Cox's proportional-hazards model, with or without repeatedly measured markers.
 
-    With :math:`u_i(t)` the markers at time t followed by the adjusters, the estimate solves
+    With :math:`u_i(t)` the columns of the hazard at time t, and any offset in the exponents,
+    the estimate solves
 
     .. math:: \sum_{\text{events } i} w_i \Big\{ u_i(X_i) -
               \frac{\sum_j w_j Y_j(X_i)\, u_j(X_i)\, e^{\beta' u_j(X_i)}}
@@ -48,9 +56,16 @@ def cox(
     ----------
     cohort : Cohort
     formula : str
-        The adjusters, which have one value for each subject, as in "trt + age". May be empty.
+        Covariates, as in "trt + age"; may be empty. It may also hold a marker's name, `slope(m)`,
+        `area(m)`, `area(m, window=)` and `lag(m, by=)`, alone or in interactions; interactions with
+        the current time, as in "trt + trt:ns(year, 3)"; and `offset(x)`. The current time is the
+        visit times' column, the exit's, or `time`. An area starts at the earliest entry, or at
+        its `start=`; windows and lags reach back no further than the earliest entry or visit.
     marker : fit of `mixed_model`, `last_value`, or a list of these, optional
-        A subject is at risk only after the first measurement of every marker.
+        A subject is at risk only after the first measurement of every marker. A model that was
+        fitted to another cohort is refitted to this one.
+    association : {"value", "slope", "area"} or a list of these
+        Each mixed model's own terms. An empty list leaves the markers to the formula.
     start, horizon : float, optional
         Use only the events in (start, horizon]. By default, all.
     predict_from : {"history", "all_visits"}
@@ -59,45 +74,91 @@ def cox(
     ties : {"efron", "breslow"}
     strata : str, list of str, Series or clustering, optional
         Groups with their own baseline hazard.
+    cluster : str, list of str or Series, optional
+        Groups, such as centres, whose members may be correlated. Influence values are summed
+        within them, through every stage, and the bootstrap resamples them whole.
     cause : str, optional
         Required when the cohort has several; the others then end follow-up.
     variance : {"influence", "sandwich", "model", "bootstrap"} or Bootstrap
         "influence" is Lin and Wei's sandwich plus the uncertainty of the fitted mixed models,
         which "sandwich" and "model" (the inverse information) ignore.
+    extremes : {"error", "keep"}
+        What to do when setting aside a mixed model's extreme measurements moves one of its
+        coefficients here by over two standard errors.
 
     Returns
     -------
     CoxFit
     """
-    check_option("ties", ties, TIES)
-    check_window(start, horizon)
-    variance = read_variance(variance)
-    choices: dict = {"predict_from": predict_from, "strata": strata, "cause": cause}
-    others = {"marker": marker, "start": start, "horizon": horizon, "ties": ties}
-    call = Call(cox, {"formula": formula, **choices, **others, "variance": variance})
-    data = hazard_data(cohort, formula, marker, **choices)
-    first, last = float(data.entry.min()), float(cohort.exit_time.max())
-    first, last = (first if start is None else start), (last if horizon is None else horizon)
-    sets, names = risk_sets(data, first + cohort.tolerance, last + cohort.tolerance), data.names
-    constant = np.ones((len(sets.time), len(names)))
-    equations = Equations(sets, names, np.arange(len(names)), constant, constant, ties == "efron")
-    window = {"start": first, "horizon": last}
-    return CoxFit.build(Solved(data, *solve(equations)), call, variance, **window)
+    given = {name: value for name, value in locals().items() if name != "cohort"}
+    options, notes = settled_options(cohort, {**given, "variance": read_variance(variance)})
+    data = data_of_call(cohort, options)
+    first = float(data.entry.min()) if start is None else start
+    last = float(cohort.exit_time.max()) if horizon is None else horizon
+    with naming_extremes(data.markers, extremes):
+        solved = Solved(data, *solve(_equations(data, first, last, options)))
+    call = Call(cox, options)
+    check = check_extremes(solved, call, (first, last))
+    fields = CoxFit.shared_fields(solved, call, options["variance"], first, last)
+    ends = np.full(len(data.strata), -np.inf)
+    np.maximum.at(ends, data.stratum[data.stratum >= 0], cohort.exit_time[data.stratum >= 0])
+    model = CoxModel(
+        cohort.axis,
+        tuple(cohort.causes),
+        {cohort.cause_status(cause) - 1: CauseHazard.of(solved, fields["covariance"])},
+        data.strata,
+        np.minimum(ends, last),
+        float(cohort.entry_time.min()) if start is None else start,
+    )
+    return CoxFit(
+        **fields,
+        notes=notes,
+        extremes_check=check,
+        model=model,
+        loglik=solved.at.loglik,
+        model_covariance=solved.at.inverse,
+    )
+
+
+def _equations(data: HazardData, start: float, end: float, options: Mapping[str, Any]) -> Equations:
+    sets = risk_sets(data, start + data.cohort.tolerance, end + data.cohort.tolerance)
+    basis = data.terms.time_part(sets.time)
+    return Equations(sets, data.terms.names, data.owner, basis, basis, options["ties"] == "efron")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CoxFit(HazardFit):
-    """A fitted Cox model."""
+    """A fitted Cox model.
 
-    @property
-    def loglik(self) -> float:
-        """The maximised log partial likelihood."""
-        return self.solved.at.loglik
+    Attributes
+    ----------
+    model : CoxModel
+        The coefficients and baseline hazard, with no subject's data.
+    loglik : float
+        The maximised log partial likelihood.
+    model_covariance : ndarray
+        The inverse information, whatever the variance that was asked for.
+    """
+
+    model: CoxModel
+    loglik: float
+    model_covariance: Array
+
+    def _solved(self, theta: Any = None) -> Solved:
+        data = self._data()
+        equations = _equations(data, self.start, self.horizon, self.call.options)
+        theta = self.coef.to_numpy() if theta is None else theta
+        return Solved(data, Evaluation(equations, theta), self.convergence)
+
+    def _cause(self, cause: str | None = None) -> int:
+        cause = cause or self.call.options["cause"] or self.model.causes[0]
+        check_option("cause", cause, self.model.causes)
+        return self.model.causes.index(cause)
 
     @property
     def loglik_null(self) -> float:
         """The log partial likelihood with every coefficient zero."""
-        return Evaluation(self.solved.at.equations, np.zeros(len(self.coef))).loglik
+        return self._solved(np.zeros(len(self.coef))).at.loglik
 
     @property
     def baseline_hazard(self) -> pd.DataFrame:
@@ -105,37 +166,37 @@ class CoxFit(HazardFit):
 
         It follows the fit's rule for ties, and is indexed by time, or by stratum and time.
         """
-        sets, strata = self.solved.at.equations.sets, self.solved.data.strata
+        own = self.model.hazards[self._cause()]
+        assert own is not None
         with np.errstate(over="ignore"):
-            hazard = pd.Series(np.exp(self.solved.at.log_baseline))
-        table = pd.DataFrame(
-            {"hazard": hazard, "cumulative": hazard.groupby(sets.stratum).cumsum()}
-        )
+            hazard = pd.Series(np.exp(own.log_jump))
+        table = pd.DataFrame({"hazard": hazard, "cumulative": hazard.groupby(own.stratum).cumsum()})
         if self.call.options["strata"] is None:
-            return table.set_axis(pd.Index(sets.time, name="time"))
-        levels = [pd.Index(strata, tupleize_cols=False)[sets.stratum], sets.time]
+            return table.set_axis(pd.Index(own.time, name="time"))
+        levels = [pd.Index(self.model.strata, tupleize_cols=False)[own.stratum], own.time]
         return table.set_axis(pd.MultiIndex.from_arrays(levels, names=["stratum", "time"]))
 
     @property
     def martingale_residuals(self) -> pd.Series:
         """Each subject's number of events minus the number expected; NaN if never at risk."""
-        residuals = diagnostics.martingale_residuals(self.solved)
+        residuals = diagnostics.martingale_residuals(self._solved())
         return pd.Series(residuals, self.cohort.ids, name="martingale")
 
     @property
     def schoenfeld_residuals(self) -> pd.DataFrame:
         """Each event's covariates minus their risk-weighted mean, indexed by id and time."""
-        sets = self.solved.at.equations.sets
+        solved = self._solved()
+        sets = solved.at.equations.sets
         levels = [self.cohort.ids[sets.subject[sets.event_member]], sets.time[sets.event_set]]
         index = pd.MultiIndex.from_arrays(levels, names=[self.cohort.roles.id, "time"])
-        table = pd.DataFrame(diagnostics.schoenfeld_residuals(self.solved), index, self.coef.index)
+        table = pd.DataFrame(diagnostics.schoenfeld_residuals(solved), index, self.coef.index)
         return table.iloc[np.argsort(levels[1], kind="stable")]
 
     def predict_survival(
         self,
         cohort: Cohort | None = None,
         *,
-        landmark: float,
+        landmark: Any = None,
         times: Any,
         level: float | None = 0.95,
     ) -> pd.DataFrame:
@@ -147,25 +208,85 @@ class CoxFit(HazardFit):
         baseline hazard, and takes that path as known. With several causes, the same model is
         fitted to each of the others.
         """
-        return cox_forecast(self, cohort, landmark, times, level)
+        return self._forecast(cohort, landmark, times, level, None)
 
     def predict_incidence(
         self,
         cohort: Cohort | None = None,
         *,
-        landmark: float,
+        landmark: Any = None,
         times: Any,
         cause: str | None = None,
         level: float | None = 0.95,
     ) -> pd.DataFrame:
         """The probability of one cause, by default the fit's, in (landmark, t]."""
-        return cox_forecast(self, cohort, landmark, times, level, cause, incidence=True)
+        return self._forecast(cohort, landmark, times, level, self._cause(cause))
+
+    def _forecast(
+        self, cohort: Cohort | None, landmark: Any, times: Any, level: Any, cause: int | None
+    ) -> pd.DataFrame:
+        cohort, strata = self._training() if cohort is None else cohort, self.call.options["strata"]
+        model = self.with_all_causes().model
+        return model.forecast(cohort, self.markers, strata, landmark, times, level, cause)
+
+    def with_all_causes(self) -> Self:
+        """The fit, with the same model of every other cause in its `model`.
+
+        Forecasts need those. They then take no further fit, nor the cohort that was fitted.
+        """
+        hazards, options = dict(self.model.hazards), {**self.call.options, "extremes": "keep"}
+        if isinstance(options["variance"], Bootstrap):
+            options["variance"] = "influence"
+        for place, cause in enumerate(self.model.causes):
+            try:
+                if place not in hazards:
+                    hazards |= cox(self._training(), **{**options, "cause": cause}).model.hazards
+            except NoEventsError:
+                hazards[place] = None
+            except FitError as error:
+                message = f"A forecast needs the hazard of {cause!r} too. {error}"
+                raise type(error)(message) from None
+        return replace(self, model=replace(self.model, hazards=hazards))
+
+    @checks_keywords
+    def effect_over_time(
+        self, term: str | None = None, level: float = 0.95, *, times: Any = None
+    ) -> pd.DataFrame:
+        """The log hazard ratio β(t) of one covariate, summed over its functions of time.
+
+        Parameters
+        ----------
+        term : str, optional
+            As in "trt", for the formula "trt + trt:ns(year, 3)". By default the first that changes.
+        level : float
+        times : array_like, optional
+            By default a grid from the first event to the last.
+
+        Returns
+        -------
+        DataFrame
+            `time`, `estimate`, `se`, and the pointwise limits `lower` and `upper`.
+        """
+        return changing.effect_over_time(self.terms, self.coef, self.covariance, term, times, level)
+
+    def plot_effect(self, term: str | None = None, level: float = 0.95, **options: Any) -> Any:
+        """Draw β(t) with its band, for one covariate or for each that changes with time."""
+        from jointsurv.survival.plots import changing_effect_plot
+
+        names = changing.changing_covariates(self.terms) if term is None else [term]
+        curves = {name: self.effect_over_time(name, level) for name in names}
+        return changing_effect_plot(curves, self.model.axis.unit, level, **options)
+
+    def test_constant(self) -> pd.DataFrame:
+        """Wald tests that β(t) is constant, for each term that the formula lets change."""
+        return changing.constancy_tests(self.terms, self.coef, self.covariance)
 
     def test_proportional_hazards(self, transform: str = "km") -> pd.DataFrame:
         r"""Score tests of :math:`\theta = 0` in :math:`\beta(t) = \beta + \theta g(t)`.
 
         There is a row for each term and one for all together, as in R's ``cox.zph``. Under
-        sampling weights the score's variance is the sandwich.
+        sampling weights the score's variance is the sandwich; as there, clusters play no part.
+        Terms that the formula already lets change are left to `test_constant`.
 
         Parameters
         ----------
@@ -173,20 +294,19 @@ class CoxFit(HazardFit):
             g(t); "km" is one minus the Kaplan–Meier curve just before t.
         """
         check_option("transform", transform, diagnostics.TRANSFORMS)
-        data = self.solved.data
-        terms = pd.Index(data.names[: len(data.markers)] + [c.term for c in data.design.columns])
-        blocks = [np.flatnonzero(terms == term) for term in terms.unique()]
-        drift = diagnostics.transformed_time(self.solved, transform)
-        tests = diagnostics.drift_test(self.solved, drift, [*blocks, np.arange(len(terms))])
+        moving = {column.covariate for column in self.terms.columns if column.changes}
+        steady = np.flatnonzero([column.covariate not in moving for column in self.terms.columns])
+        if len(steady) == 0:
+            raise FormulaError("Every effect here may change with time. Use test_constant().")
+        solved, terms = self._solved(), pd.Index(self.terms.terms)[steady]
+        blocks = [steady[terms == term] for term in terms.unique()]
+        trend = diagnostics.transformed_time(solved, transform)
+        tests = diagnostics.trend_test(solved, trend, [*blocks, steady])
         index = pd.Index([*terms.unique(), "all terms"], name="term")
         return pd.DataFrame(tests, index, ["chi2", "df", "p"])
 
     def summary(self) -> Summary:
         """The log hazard ratios, and the counts of subjects and events used."""
-        facts = {**self._facts(), "log partial likelihood": f"{self.loglik:.2f}"}
-        if any(self.call.options[name] is not None for name in ("start", "horizon")):
-            facts = {"window": f"{self.start:.4g} to {self.horizon:.4g}", **facts}
-        table = self.tidy()
-        with np.errstate(over="ignore"):
-            table["hazard ratio"] = np.exp(self.coef)
-        return Summary("Cox model", facts, {"": table}, self._notes())
+        limited = any(self.call.options[name] is not None for name in ("start", "horizon"))
+        window = {"window": f"{self.start:.4g} to {self.horizon:.4g}"} if limited else {}
+        return self._summary("Cox model", window, {"log partial likelihood": f"{self.loglik:.2f}"})

@@ -1,188 +1,278 @@
-"""Forecasts from a Cox model, with their intervals."""
+"""A fitted Cox model apart from its data, and its forecasts with their intervals."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jointsurv.cohort.axis import TimeAxis
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import subject_rows
-from jointsurv.cohort.groups import for_new_subjects, group_codes
-from jointsurv.errors import (
-    DataError,
-    FitError,
-    NoEventsError,
-    listing,
-)
-from jointsurv.inference.bootstrap import Bootstrap
+from jointsurv.cohort.groups import Grouping, for_new_subjects, group_codes
+from jointsurv.errors import DataError, listing
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.longitudinal.paths import Marker, Path, pieces_at
+from jointsurv.longitudinal.terms import HazardTerms
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
+from jointsurv.survival.influence import Solved
 from jointsurv.survival.request import Request, walk
-from jointsurv.survival.results import HazardFit
 from jointsurv.survival.sampling import blocks
 
 
-def cox_forecast(
-    fit: HazardFit,
-    cohort: Cohort | None,
-    landmark: Any,
-    times: Any,
-    level: float | None,
-    cause: str | None = None,
-    *,
-    incidence: bool = False,
-) -> pd.DataFrame:
-    r"""Survival, or one cause's cumulative incidence, from a Cox model.
-
-    The hazard of cause k jumps by :math:`d\hat\Lambda_{0k}(t)\exp\{\hat\beta_k' u(t)\}` at each
-    event time after the landmark, with every marker continued from what was known by then.
-    Intervals are by the delta method on the log(-log) scale.
-    """
-    request = Request.of(fit.cohort, cohort, landmark, times)
-    start = fit.call.options["start"]
-    request.require_watched(fit.cohort.entry_time.min() if start is None else start)
-    z = None if level is None else normal_quantile(level)
-    wanted = fit.cohort.cause_status(cause or fit.call.options["cause"]) - 1 if incidence else None
-    cohort, data, fits = request.cohort, fit.solved.data, _fits_by_cause(fit)
-    adjusters = data.design.matrix(subject_rows(cohort))
-    everyone, at = np.arange(len(cohort)), np.full(len(cohort), request.landmark)
-    paths = [_known_path(marker, request) for marker in data.markers]
-    pieces = [
-        np.full(len(cohort), -1)
-        if path is None
-        else pieces_at(path.subject, path.start, everyone, at, side="right")
-        for path in paths
-    ]
-    unmeasured = np.any([piece < 0 for piece in pieces], axis=0) | np.zeros(len(cohort), bool)
-    stratum = _strata(fit, cohort, ~unmeasured)
-    values = np.full((1 if z is None else 3, len(cohort), len(request.times)), np.nan)
-    last = np.full(len(cohort), fit.cohort.exit_time.max())
-    # Only a moving marker or a contest between causes depends on the order of the events.
-    step_by_step = any(path and path.source for path in paths) or (incidence and len(fits) > 1)
-    for code in np.unique(stratum[~unmeasured]):
-        members = np.flatnonzero((stratum == code) & ~unmeasured)
-        last[members] = min(fit.horizon, fit.cohort.exit_time[data.stratum == code].max())
-        jumps = _Jumps(fits, code, request, step_by_step)
-        bases = [path.basis(jumps.times) for path in paths if path]
-        for block in blocks(len(members), len(jumps.times) * (len(paths) + len(fits))):
-            own = members[block]
-            markers = [
-                path.coefficients[piece[own]] @ basis.T
-                for path, piece, basis in zip(filter(None, paths), pieces, bases, strict=True)
-            ]
-            values[:, own] = jumps.forecast(markers, adjusters[own], wanted, z)
-    return request.table("incidence" if incidence else "survival", values, unmeasured, last)
-
-
-def _fits_by_cause(fit: HazardFit) -> dict[int, HazardFit]:
-    """The fit, and the same model for each other cause that has an event."""
-    call, fits = fit.call, {}
-    options = dict(call.options)
-    if isinstance(options["variance"], Bootstrap):
-        options["variance"] = "influence"
-    for place, cause in enumerate(fit.cohort.causes):
-        if place == fit.cohort.cause_status(call.options["cause"]) - 1:
-            fits[place] = fit
-            continue
-        try:
-            fits[place] = call.function(fit.cohort, **{**options, "cause": cause})
-        except NoEventsError:
-            continue
-        except FitError as error:
-            raise type(error)(f"A forecast needs the hazard of {cause!r} too. {error}") from None
-    return fits
-
-
-def _known_path(marker: Marker, request: Request) -> Path | None:
-    return (
-        marker.path(request.cohort, "history")
-        if request.has_measured(marker.expression.variables)
-        else None
-    )
-
-
-def _strata(fit: HazardFit, cohort: Cohort, needed: Array) -> Array:
-    strata, known = fit.call.options["strata"], fit.solved.data.strata
-    codes, labels = group_codes(cohort, for_new_subjects(strata, cohort), "strata", needed)
-    place = np.array([known.index(label) if label in known else -1 for label in labels] + [-1])
-    unseen = needed & (place[codes] < 0)
-    if unseen.any():
-        raise DataError(
-            f"The model has no stratum {listing(labels[code] for code in codes[unseen])}, which is "
-            f"that of ids {listing(cohort.ids[unseen])}; it knows only {listing(known)}."
-        )
-    return place[codes]
-
-
 @dataclass(frozen=True, eq=False)
-class _Steps:
-    """One cause's baseline hazard in each step of a forecast.
+class CauseHazard:
+    """One cause's coefficients, and the jumps of its baseline hazard by stratum and time.
 
     Attributes
     ----------
     noise : ndarray
-        The variance of `log_hazard` at fixed coefficients.
+        The variance of `log_jump` at fixed coefficients.
     mean : ndarray
-        Minus its derivative in them, which is a mean of u.
+        Minus its derivative in them, which is a mean of each column over the risk set.
     """
 
-    fit: HazardFit
-    log_hazard: Array
+    terms: HazardTerms
+    coef: Array
+    covariance: Array
+    time: Array
+    stratum: Array
+    log_jump: Array
     noise: Array
     mean: Array
 
     @classmethod
-    def of(cls, fit: HazardFit, own: Array, ends: Array) -> "_Steps":
-        """From some of the fit's risk sets, pooled into steps that close at `ends`."""
-        at, sets = fit.solved.at, fit.solved.at.equations.sets
-        step, log_jump = np.searchsorted(ends, sets.time[own]), at.log_baseline[own]
-        log_hazard = np.full(len(ends), -np.inf)
-        np.logaddexp.at(log_hazard, step, log_jump)
-        share = np.exp(log_jump - log_hazard[step])
-        noise = (np.bincount(sets.event_set, sets.event_weight**2) / sets.mass**2)[own]
-        mean = share[:, None] * (at.centre[own, 1:] + sets.offset[own])
-        pooled = np.bincount(step, share**2 * noise, len(ends)), sum_by(step, mean, len(ends))
-        return cls(fit, log_hazard, *pooled)
+    def of(cls, solved: Solved, covariance: Array) -> "CauseHazard":
+        at, data, sets = solved.at, solved.data, solved.at.equations.sets
+        own_set, weight = sets.event_set, sets.event_weight
+        if data.cluster is not None:
+            cells = data.cluster[sets.subject[sets.event_member]] * len(sets.time) + own_set
+            cells, cell = np.unique(cells, return_inverse=True)
+            own_set, weight = cells % len(sets.time), np.bincount(cell, weight)
+        noise = np.bincount(own_set, weight**2) / sets.mass**2
+        mean = (at.centre[:, 1:] + sets.centring)[:, data.owner] * at.equations.basis
+        jumps = sets.time, sets.stratum, at.log_baseline, noise, mean
+        return cls(data.terms, at.theta, covariance, *jumps)
 
-    def increments(self, markers: list[Array], adjusters: Array) -> Array:
-        """The hazard, subject by step; each marker is subject by step."""
-        of_markers, of_adjusters = np.split(self.fit.coef.to_numpy(), [len(markers)])
-        log_hazard = (adjusters @ of_adjusters)[:, None] + self.log_hazard
-        for effect, values in zip(of_markers, markers, strict=True):
-            log_hazard += effect * values
+
+@dataclass(frozen=True, eq=False)
+class CoxModel:
+    """What a forecast needs of a Cox fit. It holds no subject's data.
+
+    Attributes
+    ----------
+    hazards : mapping
+        By the cause's place in `causes`; None for a cause that had no event. A fit starts with
+        its own cause alone.
+    last : ndarray
+        For each of `strata`, the end of the follow-up that was used.
+    start : float
+        The time from which the hazards run.
+    """
+
+    axis: TimeAxis
+    causes: tuple[str, ...]
+    hazards: Mapping[int, CauseHazard | None]
+    strata: list
+    last: Array
+    start: float
+
+    def forecast(
+        self,
+        cohort: Cohort,
+        markers: Sequence[Marker],
+        strata: Grouping | None,
+        landmark: Any,
+        times: Any,
+        level: float | None,
+        cause: int | None = None,
+    ) -> pd.DataFrame:
+        r"""Survival, or the cumulative incidence of a `cause`.
+
+        The hazard of cause k jumps by :math:`d\hat\Lambda_{0k}(t)\exp\{\hat\beta_k' u(t)\}` at each
+        event time after the landmark, with every marker continued from what was known by then.
+        Intervals are by the delta method on the log(-log) scale.
+        """
+        hazards = {place: hazard for place, hazard in self.hazards.items() if hazard}
+        span: dict = {"start": self.start, "end": self.last.max()}
+        span["steps"] = np.concatenate([hazard.time for hazard in hazards.values()])
+        request = Request.on(self.axis, cohort, landmark, times, **span)
+        z, cohort = None if level is None else normal_quantile(level), request.cohort
+        known = all(request.has_measured(marker.expression.variables) for marker in markers)
+        columns, unmeasured = {}, np.full(len(cohort), not known)
+        for place, hazard in hazards.items() if known else ():
+            own_paths, paths = hazard.terms.paths(markers, cohort, "history")
+            columns[place] = _Columns.of(hazard.terms, cohort, paths)
+            for path in own_paths:
+                unmeasured |= np.bincount(path.subject, minlength=len(cohort)) == 0
+        stratum = self._strata(strata, cohort, ~unmeasured)
+        values = np.full((1 if z is None else 3, len(cohort), len(request.times)), np.nan)
+        last = np.where(unmeasured, self.last.max(), self.last[stratum])
+        # Only a moving column or a contest between causes depends on the order of the events.
+        moving = any(each.moves for each in columns.values())
+        step_by_step = moving or (cause is not None and len(hazards) > 1)
+        width = len(hazards) + sum(len(each.varying) for each in columns.values())
+        for code in np.unique(stratum[~unmeasured]):
+            members = np.flatnonzero((stratum == code) & ~unmeasured)
+            members = members[np.argsort(request.landmarks[members], kind="stable")]
+            landmarks = request.landmarks[members]
+            jumps = _Jumps(hazards, len(self.causes), code, landmarks, request.times, step_by_step)
+            shapes = {k: each.shapes(jumps.times) for k, each in columns.items()}
+            for block in blocks(len(members), len(jumps.times) * width):
+                own = members[block]
+                seen = {k: each.on(own, jumps.times, shapes[k]) for k, each in columns.items()}
+                values[:, own] = jumps.forecast(seen, landmarks[block], cause, z)
+        return request.table("survival" if cause is None else "incidence", values, unmeasured, last)
+
+    def _strata(self, strata: Grouping | None, cohort: Cohort, needed: Array) -> Array:
+        known = self.strata
+        codes, labels = group_codes(cohort, for_new_subjects(strata, cohort), "strata", needed)
+        place = np.array([known.index(label) if label in known else -1 for label in labels] + [-1])
+        unseen = needed & (place[codes] < 0)
+        if unseen.any():
+            raise DataError(
+                f"The model has no stratum {listing(labels[code] for code in codes[unseen])}, "
+                f"which is that of ids {listing(cohort.ids[unseen])}; it knows only "
+                f"{listing(known)}."
+            )
+        return place[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class _Values:
+    """Some subjects' columns: `parts` where steady, and subject by step for those `varying`."""
+
+    parts: Array
+    offset: Array
+    varying: dict[int, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class _Columns:
+    """One hazard's columns for the subjects of a request.
+
+    `varying` holds those that read a marker, with their path, and other functions of time.
+    """
+
+    terms: HazardTerms
+    parts: Array
+    offset: Array
+    varying: dict[int, Path | None]
+
+    @classmethod
+    def of(cls, terms: HazardTerms, cohort: Cohort, paths: dict[int, Path]) -> "_Columns":
+        varying = {j: paths.get(j) for j, c in enumerate(terms.columns) if j in paths or c.changes}
+        return cls(terms, terms.subject_part(cohort), terms.offset(cohort), varying)
+
+    @property
+    def moves(self) -> bool:
+        """Whether some column can change after the landmark."""
+        return any(
+            c.changes or (c.feature and (c.observed is None or c.feature.kind != "value"))
+            for c in self.terms.columns
+        )
+
+    def shapes(self, times: Array) -> dict[int, Array]:
+        """Each varying column's functions of time, a row for each step."""
+        of_time = self.terms.time_part(times)
+        return {
+            j: of_time[:, [j]] * (1 if path is None else path.basis(times))
+            for j, path in self.varying.items()
+        }
+
+    def on(self, own: Array, times: Array, shapes: dict[int, Array]) -> _Values:
+        parts, varying = self.parts[own], {}
+        for j, path in self.varying.items():
+            column = self.terms.columns[j]
+            if path is None:
+                values = shapes[j].T
+            elif column.observed and column.feature and column.feature.kind != "value":
+                # A lag or a window goes on meeting old visits after the landmark.
+                grid = np.repeat(own, len(times)), np.tile(times, len(own))
+                piece = pieces_at(path.subject, path.start, *grid, side="left")
+                values = np.vecdot(path.coefficients[piece.reshape(len(own), -1)], shapes[j])
+            else:
+                latest = np.searchsorted(path.subject, own, "right") - 1
+                values = path.coefficients[latest] @ shapes[j].T
+            varying[j] = values * parts[:, [j]]
+            parts[:, j] = 0
+        return _Values(parts, self.offset[own], varying)
+
+
+@dataclass(frozen=True, eq=False)
+class _Steps:
+    """One cause's baseline hazard in each step of a forecast, with the fields of `CauseHazard`."""
+
+    hazard: CauseHazard
+    log_jump: Array
+    noise: Array
+    mean: Array
+
+    @classmethod
+    def of(cls, hazard: CauseHazard, own: Array, ends: Array) -> "_Steps":
+        """From some of the hazard's jumps, pooled into steps that close at `ends`."""
+        step, log_jump = np.searchsorted(ends, hazard.time[own]), hazard.log_jump[own]
+        pooled = np.full(len(ends), -np.inf)
+        np.logaddexp.at(pooled, step, log_jump)
+        share = np.exp(log_jump - pooled[step])
+        noise = np.bincount(step, share**2 * hazard.noise[own], len(ends))
+        mean = sum_by(step, share[:, None] * hazard.mean[own], len(ends))
+        return cls(hazard, pooled, noise, mean)
+
+    def increments(self, values: _Values) -> Array:
+        """The hazard, subject by step."""
+        coef = self.hazard.coef
+        log_hazard = (values.parts @ coef + values.offset)[:, None] + self.log_jump
+        for j, column in values.varying.items():
+            log_hazard += coef[j] * column
         return np.exp(np.minimum(log_hazard, 100, out=log_hazard), out=log_hazard)
 
 
 class _Jumps:
-    """One stratum's baseline hazards, from the landmark to the times that were asked for."""
+    """One stratum's baseline hazards, from the first landmark to the times that were asked for."""
 
     def __init__(
-        self, fits: dict[int, HazardFit], stratum: int, request: Request, step_by_step: bool
+        self,
+        hazards: dict[int, CauseHazard],
+        n_causes: int,
+        stratum: int,
+        landmarks: Array,
+        asked: Array,
+        step_by_step: bool,
     ) -> None:
-        self.n_causes, inside, times = len(request.fitted.causes), {}, [request.times]
-        for cause, fit in fits.items():
-            sets = fit.solved.at.equations.sets
-            ahead = (sets.time > request.landmark) & (sets.time <= request.times[-1])
-            inside[cause] = np.flatnonzero(ahead & (sets.stratum == stratum))
-            times += [sets.time[inside[cause]]] if step_by_step else []
-        self.times = np.unique(np.concatenate(times))
-        self.steps = {k: _Steps.of(fits[k], own, self.times) for k, own in inside.items()}
-        self.ends = np.searchsorted(self.times, request.times)
+        self.n_causes = n_causes
+        inside = {
+            k: np.flatnonzero(
+                (h.time > landmarks[0]) & (h.time <= asked[-1]) & (h.stratum == stratum)
+            )
+            for k, h in hazards.items()
+        }
+        times = np.unique(np.concatenate([hazards[k].time[own] for k, own in inside.items()]))
+        # A step closes at an event, the last before each landmark and each time asked for.
+        closing = np.unique(np.searchsorted(times, np.r_[landmarks, asked], "right"))
+        self.times = times if step_by_step else times[closing[closing > 0] - 1]
+        # An empty first step answers for the times that precede every event.
+        spare = self.times[0] if len(self.times) else next(iter(hazards.values())).time[0]
+        self.steps = {
+            k: _Steps.of(hazards[k], own, np.r_[-np.inf, self.times]) for k, own in inside.items()
+        }
+        self.ends = np.searchsorted(self.times, asked, "right")
+        self.times = np.r_[spare, self.times]
 
     def forecast(
-        self, markers: list[Array], adjusters: Array, wanted: int | None, z: float | None
+        self, values: dict[int, _Values], landmarks: Array, wanted: int | None, z: float | None
     ) -> Array:
         """The probability, with its bounds if `z` is given, each subject by time."""
         if list(self.steps) == [wanted]:
             # Near one, a lone cause's incidence has lost the digits that its interval needs.
-            flipped = 1 - self.forecast(markers, adjusters, None, z)
+            flipped = 1 - self.forecast(values, landmarks, None, z)
             return flipped if z is None else flipped[[0, 2, 1]]
-        increments = np.zeros((self.n_causes, len(adjusters), len(self.times)))
+        increments = np.zeros((self.n_causes, len(landmarks), len(self.times)))
         for cause, steps in self.steps.items():
-            increments[cause] = steps.increments(markers, adjusters)
+            increments[cause] = steps.increments(values[cause])
+        if landmarks[-1] >= self.times[0]:
+            increments *= self.times > landmarks[:, None]
         survival, running = walk(increments, wanted)
         estimate = running[:, self.ends]
         if z is None:
@@ -192,13 +282,13 @@ class _Jumps:
             # A step's log hazard moves the estimate by early - estimate·jump.
             jump = increments[cause]
             of_steps = estimate**2 * self._so_far(jump * jump, steps.noise)
-            gradient = -estimate[:, :, None] * self._gradient(jump, steps, markers, adjusters)
+            gradient = -estimate[:, :, None] * self._gradient(jump, steps, values[cause])
             if wanted is not None:
                 early = jump * (running + survival * (cause == wanted))
                 of_steps += self._so_far(early * early, steps.noise)
                 of_steps -= 2 * estimate * self._so_far(early * jump, steps.noise)
-                gradient += self._gradient(early, steps, markers, adjusters)
-            variance += of_steps + np.vecdot(gradient @ steps.fit.covariance, gradient)
+                gradient += self._gradient(early, steps, values[cause])
+            variance += of_steps + np.vecdot(gradient @ steps.hazard.covariance, gradient)
         if wanted is None:
             return np.stack([estimate, *_log_log_limits(estimate, variance, z)])
         # An incidence is one minus something like a survival, and gets that one's interval.
@@ -210,14 +300,13 @@ class _Jumps:
         parts = map(slice, np.r_[0, self.ends[:-1] + 1], self.ends + 1)
         return np.stack([values[:, part] @ weights[part] for part in parts], axis=1).cumsum(axis=1)
 
-    def _gradient(
-        self, pull: Array, steps: _Steps, markers: list[Array], adjusters: Array
-    ) -> Array:
-        """Σ pull·(u - mean) over those steps: subject by time by term."""
+    def _gradient(self, weight: Array, steps: _Steps, values: _Values) -> Array:
+        """Σ weight·(u - mean) over those steps: subject by time by column."""
         ones = np.ones(len(self.times))
-        of_markers = [self._so_far(pull * values, ones)[:, :, None] for values in markers]
-        of_adjusters = self._so_far(pull, ones)[:, :, None] * adjusters[:, None]
-        return np.concatenate([*of_markers, of_adjusters], axis=2) - self._so_far(pull, steps.mean)
+        total = self._so_far(weight, ones)[:, :, None] * values.parts[:, None]
+        for j, column in values.varying.items():
+            total[:, :, j] = self._so_far(weight * column, ones)
+        return total - self._so_far(weight, steps.mean)
 
 
 def _log_log_limits(survival: Array, variance: Array, z: float) -> tuple[Array, Array]:

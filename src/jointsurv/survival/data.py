@@ -1,21 +1,32 @@
 """A hazard model's data: who is at risk when, with which covariates."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.design import Design, build_design
-from jointsurv.cohort.formulas import parse, subject_rows
+from jointsurv.cohort.design import Design
 from jointsurv.cohort.groups import Grouping, group_codes
-from jointsurv.errors import FormulaError, NoEventsError, OptionError, check_option, listing
-from jointsurv.longitudinal.paths import PREDICT_FROM, Marker, Path, pieces_at
+from jointsurv.errors import FormulaError, NoEventsError, OptionError, check_option
+from jointsurv.inference.bootstrap import cluster_codes
+from jointsurv.longitudinal.extremes import EXTREMES
+from jointsurv.longitudinal.paths import (
+    PREDICT_FROM,
+    Marker,
+    Markers,
+    Path,
+    as_markers,
+    markers_on,
+    pieces_at,
+)
+from jointsurv.longitudinal.terms import HazardColumn, HazardTerms, hazard_terms
 from jointsurv.numerics import Array
 
-Markers: TypeAlias = Marker | Sequence[Marker] | None
+TIES = ("efron", "breslow")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +36,25 @@ class Spells:
     subject: Array
     start: Array
     stop: Array
-    pieces: tuple[Array, ...]  # for each marker, the piece in force
+    pieces: tuple[Array, ...]  # for each path, the piece in force
 
 
 @dataclass(frozen=True, eq=False)
 class HazardData:
     """What a hazard model takes from a cohort. Arrays have a row for every subject.
 
+    The engine works on *covariates*: a formula's columns without their functions of time, which
+    it counts as part of the coefficient. Those that read a marker come first.
+
     Attributes
     ----------
+    covariates : tuple of HazardColumn
+        The first column of each.
+    paths : tuple of Path
+        One for each covariate that reads a marker, its function of the subject included.
+    subject_parts : ndarray
+        Each covariate's function of the subject.
+    offset, cluster : ndarray or None
     entry : ndarray
         The later of entry and the first measurement of every marker; infinite if there is none.
     event : ndarray
@@ -42,33 +63,62 @@ class HazardData:
 
     cohort: Cohort
     markers: tuple[Marker, ...]
+    terms: HazardTerms
+    covariates: tuple[HazardColumn, ...]
     paths: tuple[Path, ...]
-    design: Design
-    adjusters: Array
+    subject_parts: Array
+    offset: Array | None
     stratum: Array
     strata: list
+    cluster: Array | None
     entry: Array
     event: Array
     spells: Spells
 
     @property
     def names(self) -> list[str]:
-        """The names of the coefficients, markers first."""
-        return [marker.name for marker in self.markers] + self.design.names
+        """The names of the covariates."""
+        return [column.covariate for column in self.covariates]
+
+    @cached_property
+    def owner(self) -> Array:
+        """Each column's covariate."""
+        names = self.names
+        return np.array([names.index(column.covariate) for column in self.terms.columns])
+
+    @property
+    def changing(self) -> Array:
+        """The covariates to which the formula gives a function of time."""
+        return np.unique(self.owner[[column.changes for column in self.terms.columns]])
+
+    @property
+    def adjusters(self) -> Array:
+        """The covariates that read no marker."""
+        return self.subject_parts[:, len(self.paths) :]
+
+    @property
+    def design(self) -> Design:
+        """The design of `adjusters`."""
+        return Design(tuple(column.of_subject for column in self.covariates[len(self.paths) :]))
 
     @property
     def at_risk(self) -> Array:
         """Whether each subject is ever at risk."""
         return self.entry < self.cohort.exit_time
 
+    def absences(self, start: float, horizon: float) -> dict[str, Array]:
+        """For each reason to be never at risk within a window, those to whom it is the first."""
+        unmeasured = np.isinf(self.entry)
+        outside = (self.entry >= horizon) | (self.cohort.exit_time <= start)
+        return {
+            "a marker was never measured": unmeasured,
+            "first measured at exit": ~self.at_risk & ~unmeasured,
+            "followed only outside the window": outside & self.at_risk,
+        }
+
     def unused(self, start: float, horizon: float) -> pd.Series:
         """The reason why a subject is never at risk within a window, by id."""
-        reasons = {
-            "a marker was never measured": np.isinf(self.entry),
-            "first measured at exit": ~self.at_risk,
-            "followed only outside the window": (self.entry >= horizon)
-            | (self.cohort.exit_time <= start),
-        }
+        reasons = self.absences(start, horizon)
         reason = np.select(list(reasons.values()), list(reasons), "")
         return pd.Series(reason, self.cohort.ids, name="reason")[reason != ""]
 
@@ -82,76 +132,111 @@ def check_window(start: float | None, horizon: float | None) -> None:
         raise OptionError(f"start={start} must come before horizon={horizon}.")
 
 
-def as_markers(marker: Markers) -> tuple[Marker, ...]:
-    """The `marker` argument as a tuple."""
-    given = () if marker is None else marker if isinstance(marker, list | tuple) else (marker,)
-    markers = tuple(each for each in given if isinstance(each, Marker))
-    if len(markers) < len(given):
-        raise OptionError(
-            "marker= takes a fit of mixed_model, last_value('column'), or a list of these."
-        )
-    return markers
+def settled_options(
+    cohort: Cohort, options: Mapping[str, Any]
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """A call's options, checked and with its markers fitted to `cohort`, and any notes on that."""
+    require_cohort(cohort)
+    cohort.require_exact_times("A partial likelihood")
+    check_option("ties", options["ties"], TIES)
+    check_option("extremes", options["extremes"], EXTREMES)
+    check_window(options["start"], options["horizon"])
+    markers, notes = markers_on(cohort, options["marker"])
+    several = isinstance(options["marker"], list | tuple)
+    return {**options, "marker": list(markers) if several else next(iter(markers), None)}, notes
+
+
+def data_of_call(cohort: Cohort, options: Mapping[str, Any]) -> HazardData:
+    """`hazard_data` from the options of `cox` or `average_effect`."""
+    shared = ("formula", "marker", "association", "predict_from", "strata", "cluster", "cause")
+    window = options["start"], options["horizon"]
+    return hazard_data(cohort, **{name: options[name] for name in shared}, window=window)
 
 
 def hazard_data(
     cohort: Cohort,
-    formula: str,
+    formula: str | HazardTerms,
     marker: Markers,
     *,
     predict_from: str,
     strata: Grouping | None,
     cause: str | None,
+    association: Any = "value",
+    cluster: Grouping | None = None,
+    window: tuple[float | None, float | None] = (None, None),
 ) -> HazardData:
-    """Check a hazard model's arguments, and evaluate its covariates."""
+    """Check a hazard model's arguments, and evaluate its covariates.
+
+    In place of a formula it takes the terms of an earlier fit, whose knots and levels then stand.
+    """
     require_cohort(cohort)
     check_option("predict_from", predict_from, PREDICT_FROM)
-    status, markers, terms = cohort.cause_status(cause), as_markers(marker), parse(formula)
-    outcomes = {cohort.roles.exit, cohort.roles.event} & set(terms.variables)
-    if terms.response or outcomes:
-        raise FormulaError(
-            f"{formula!r} should list covariates only; the outcome is the cohort's exit and event."
-        )
-    design, adjusters = build_design(terms, subject_rows(cohort), baseline=True)
-    names = [each.name for each in markers] + design.names
-    if len(set(names)) < len(names):
-        twice = listing(name for name in names if names.count(name) > 1)
-        raise FormulaError(f"{twice} is in the model twice.")
-    if not names:
+    status, markers = cohort.cause_status(cause), as_markers(marker)
+    terms = formula
+    if not isinstance(terms, HazardTerms):
+        learning = {"association": association, "cause": cause, "window": window}
+        terms = hazard_terms(terms, markers, cohort, **learning)
+    if not terms.columns:
         raise FormulaError("The model has no term: give a formula, a marker or both.")
+    names = [column.covariate for column in terms.columns]
+    first = sorted(map(names.index, set(names)), key=lambda j: (terms.columns[j].marker is None, j))
+    covariates, parts = tuple(terms.columns[j] for j in first), terms.subject_part(cohort)[:, first]
 
-    paths = tuple(each.path(cohort, predict_from) for each in markers)
+    own, of_columns = terms.paths(markers, cohort, predict_from)
+    paths = tuple(
+        _scaled(of_columns[j], parts[:, k]) for k, j in enumerate(first) if j in of_columns
+    )
     entry = cohort.entry_time
-    for path in paths:
-        first = np.full(len(cohort), np.inf)
-        first[path.subject[::-1]] = path.start[::-1]
-        entry = np.maximum(entry, first)
+    for path in own:
+        measured = np.full(len(cohort), np.inf)
+        measured[path.subject[::-1]] = path.start[::-1]
+        entry = np.maximum(entry, measured)
     at_risk = entry < cohort.exit_time
     event = at_risk & (cohort.status == status)
     if not event.any():
         after = " after a measurement of the marker" if markers else ""
         raise NoEventsError(f"No subject has the event {list(cohort.causes)[status - 1]!r}{after}.")
-    stratum, labels = group_codes(cohort, strata, "strata", at_risk)
-    spells = _spells(paths, entry, cohort.exit_time)
     return HazardData(
-        cohort, markers, paths, design, adjusters, stratum, labels, entry, event, spells
+        cohort,
+        markers,
+        terms,
+        covariates,
+        paths,
+        parts,
+        terms.offset(cohort) if terms.offsets.columns else None,
+        *group_codes(cohort, strata, "strata", at_risk),
+        cluster_codes(cohort, cluster),
+        entry,
+        event,
+        _spells(paths, entry, cohort.exit_time),
     )
 
 
+def _scaled(path: Path, part: Array) -> Path:
+    if (part == 1).all():
+        return path
+    return replace(path, coefficients=path.coefficients * part[path.subject, None])
+
+
 def _spells(paths: tuple[Path, ...], entry: Array, exit: Array) -> Spells:
-    pieces: tuple[Array, ...]
+    distinct = {id(path.start): path for path in paths}
     if not paths:
-        subject, start, pieces = np.arange(len(entry)), entry, ()
-    elif len(paths) == 1:
+        subject, start, pieces = np.arange(len(entry)), entry, {}
+    elif len(distinct) == 1:
         subject, start = paths[0].subject, paths[0].start
-        pieces = (np.arange(len(subject)),)
+        pieces = {id(start): np.arange(len(subject))}
     else:
-        subject = np.concatenate([path.subject for path in paths])
-        start = np.concatenate([path.start for path in paths])
+        subject = np.concatenate([path.subject for path in distinct.values()])
+        start = np.concatenate([path.start for path in distinct.values()])
         order = np.lexsort((start, subject))
         subject, start = subject[order], start[order]
-        pieces = tuple(pieces_at(p.subject, p.start, subject, start, side="right") for p in paths)
+        pieces = {
+            key: pieces_at(path.subject, path.start, subject, start, side="right")
+            for key, path in distinct.items()
+        }
     is_last = np.diff(subject, append=-1) != 0
-    stop = np.where(is_last, exit[subject], np.roll(start, -1))
+    stop = np.minimum(np.where(is_last, np.inf, np.roll(start, -1)), exit[subject])
     start = np.maximum(start, entry[subject])
     keep = np.flatnonzero(start < stop)
-    return Spells(subject[keep], start[keep], stop[keep], tuple(piece[keep] for piece in pieces))
+    in_force = tuple(pieces[id(path.start)][keep] for path in paths)
+    return Spells(subject[keep], start[keep], stop[keep], in_force)

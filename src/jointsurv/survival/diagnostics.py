@@ -24,11 +24,12 @@ def martingale_residuals(solved: Solved) -> Array:
 def schoenfeld_residuals(solved: Solved) -> Array:
     """Each event's covariates minus their risk-weighted mean, in the order of the risk sets."""
     sets = solved.at.equations.sets
-    return (sets.event_values - solved.at.centre[sets.event_set])[:, 1:]
+    of_terms = (sets.event_values - solved.at.centre[sets.event_set])[:, 1:]
+    return of_terms[:, solved.data.owner] * solved.at.equations.basis[sets.event_set]
 
 
 def transformed_time(solved: Solved, transform: str) -> Array:
-    """The function of time along which each risk set's effect is allowed to drift."""
+    """The function of time along which each risk set's effect is allowed to change."""
     data, time = solved.data, solved.at.equations.sets.time
     used, exit = data.at_risk, data.cohort.exit_time
     if transform == "km":
@@ -43,22 +44,22 @@ def transformed_time(solved: Solved, transform: str) -> Array:
     return np.log(time) if transform == "log" else time
 
 
-def drift_test(solved: Solved, drift: Array, blocks: list[Array]) -> list[tuple[float, int, float]]:
-    """Score tests that blocks of coefficients are β + θ·drift(t) with θ zero: χ², df and p."""
+def trend_test(solved: Solved, trend: Array, blocks: list[Array]) -> list[tuple[float, int, float]]:
+    """Score tests that blocks of coefficients are β + θ·trend(t) with θ zero: χ², df and p."""
     at, sets = solved.at, solved.at.equations.sets
-    drift, ones = drift - drift.mean(), at.equations.basis
-    score = drift @ at.residual
-    cross = at.sandwiched(ones, ones, drift)
+    trend, basis = trend - trend.mean(), at.equations.basis
+    score = trend @ (at.residual[:, solved.data.owner] * basis)
+    cross = at.sandwiched(basis, basis, trend)
     adjustment = cross @ at.inverse
-    variance = at.sandwiched(ones, ones, drift**2) - adjustment @ cross
+    variance = at.sandwiched(basis, basis, trend**2) - adjustment @ cross
     if (sets.members.weight != 1).any():
         # Sampling weights are not counts, so the score needs its sandwich variance.
         weights, none = set_multipliers(at, np.eye(len(score))), np.empty(0, dtype=np.intp)
-        members = through_residuals(at, weights, none, drift).members
+        members = through_residuals(at, weights, none, trend).members
         members -= through_residuals(at, weights, none).members @ adjustment.T
         by_subject = sum_by(sets.subject, members, len(solved.data.cohort))
         variance = by_subject.T @ by_subject
-    if first_dependent(variance):
+    if any(first_dependent(variance[np.ix_(b, b)]) for b in blocks):
         raise FitError("The events fall at too few times for a change of every effect to be seen.")
     statistics = [score[b] @ np.linalg.solve(variance[np.ix_(b, b)], score[b]) for b in blocks]
     return [(s, len(b), chdtrc(len(b), s)) for s, b in zip(statistics, blocks, strict=True)]

@@ -5,6 +5,7 @@ Parameter s belongs to one term of the model. In risk set k that term's coeffici
 where the residual is the weighted sum over the set's events of u minus its risk-weighted mean.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,14 +19,13 @@ from jointsurv.numerics.solvers import Convergence, find_root
 from jointsurv.survival import kernels
 from jointsurv.survival.risk_sets import ROUNDING, RiskSets
 
-TIES = ("efron", "breslow")
-
 
 @dataclass(frozen=True, eq=False)
 class Equations:
     """Risk sets with the bases and instruments of one estimator, each set by parameter.
 
-    `term` gives each parameter's term, and never decreases.
+    `names` and `term` give each parameter's name and term. `smoothed` lists the terms whose
+    basis the estimator chose, and can make simpler; the formula chose the others'.
     """
 
     sets: RiskSets
@@ -34,16 +34,17 @@ class Equations:
     basis: Array
     instrument: Array
     efron: bool
+    smoothed: Sequence[int] = ()
 
     @cached_property
     def membership(self) -> Array:
         """Parameter by term: one where the parameter belongs to the term."""
-        return (self.term[:, None] == np.arange(len(self.names))).astype(float)
+        return (self.term[:, None] == np.arange(self.sets.n_terms)).astype(float)
 
     @cached_property
     def pooled(self) -> Array:
         """The parameters of the pooled terms: one each, whose basis and instrument are one."""
-        return np.searchsorted(self.term, self.sets.pooled)
+        return self.membership.argmax(axis=0)[self.sets.pooled]
 
     @cached_property
     def followed(self) -> Array:
@@ -69,9 +70,11 @@ class Evaluation:
             self.event_score = np.vecdot(sets.event_features, self.slopes[sets.event_set])
         else:
             self.event_score = sets.event_features @ self.slopes
-        moments, self.by_group = (
-            sets.term_moments(self.slopes) if theta.any() else sets.null_moments
-        )
+        offset = sets.members.offset
+        if offset is not None:
+            self.event_score += offset[sets.event_member]
+        null = offset is None and not theta.any()
+        moments, self.by_group = sets.null_moments if null else sets.term_moments(self.slopes)
         exponent = np.clip(self.event_score, -LARGEST_EXPONENT, LARGEST_EXPONENT)
         self.event_risk = sets.event_weight * np.exp(exponent)
         resolved = kernels.resolve_ties(
@@ -84,7 +87,7 @@ class Evaluation:
             equations.efron,
         )
         self.means, self.centre, self.information, *rest = resolved
-        self.drift, self.tie_drift, self.log_total = rest
+        self.jump, self.tie_jump, self.log_total = rest
         self.residual = sets.event_sums - sets.mass[:, None] * self.centre[:, 1:]
         self.value = (equations.instrument.T @ self.residual * equations.membership).sum(axis=1)
 
@@ -92,9 +95,9 @@ class Evaluation:
         """Each member's weighted number of expected events, with each set's times `scale`."""
         sets = self.equations.sets
         forms = np.zeros((len(sets.time), sets.members.lead, 1))
-        forms[:, 0, 0] = scale * self.drift[:, 0]
+        forms[:, 0, 0] = scale * self.jump[:, 0]
         expected = sets.members.totals(forms, self.slopes)[:, 0]
-        removed = (scale * self.tie_drift[:, 0])[sets.event_set]
+        removed = (scale * self.tie_jump[:, 0])[sets.event_set]
         expected[sets.event_member] -= self.event_risk * removed
         return expected
 
@@ -116,7 +119,7 @@ class Evaluation:
     def _followed_rows(self) -> Array:
         """Each set's information, followed parameter by parameter."""
         term = self.equations.term
-        if len(term) == self.equations.sets.n_terms:
+        if np.array_equal(term, np.arange(self.equations.sets.n_terms)):
             return self.information
         return self.information_of(term[self.equations.followed]).take(term, axis=2)
 
@@ -151,8 +154,9 @@ class Evaluation:
     @property
     def log_baseline(self) -> Array:
         """The logarithm of each set's jump in the cumulative hazard, where u is zero."""
-        centring = np.einsum("kp,kp->k", self.coefficients, self.equations.sets.offset)
-        return np.log(self.drift[:, 0]) + self.set_slopes[:, 0] - centring
+        sets = self.equations.sets
+        centring = np.einsum("kp,kp->k", self.coefficients, sets.centring) + sets.mean_offset
+        return np.log(self.jump[:, 0]) + self.set_slopes[:, 0] - centring
 
     @cached_property
     def scales(self) -> list[Array]:
@@ -180,18 +184,20 @@ def require_varying(names: list[str], varies: Array) -> None:
     if not varies.all():
         raise CollinearityError(
             f"{names[varies.argmin()]!r} does not vary within any risk set, so its effect cannot "
-            "be estimated. It is constant, or fixed by the strata, or a marker whose random "
-            "effects vanish."
+            "be estimated. It is constant, or fixed by the strata, or zero at every event time, or "
+            "a marker or slope whose random effects vanish."
         )
 
 
 def _require_identified(null: Evaluation) -> None:
-    equations, ones = null.equations, np.ones_like(null.equations.basis)
-    one_each = np.unique(equations.term, return_index=True)[1]
-    within = null.sandwiched(ones, ones)[np.ix_(one_each, one_each)]
-    between = equations.sets.mass @ null.centre[:, 1:] ** 2
-    require_varying(equations.names, np.diag(within) > ROUNDING * between)
-    require_independent(within, equations.names, "term", scope=" within risk sets")
+    equations = null.equations
+    smoothed = np.isin(equations.term, equations.smoothed)
+    kept = np.flatnonzero(~smoothed | (np.diff(equations.term, prepend=-1) != 0))
+    basis, names = np.where(smoothed, 1.0, equations.basis), [equations.names[s] for s in kept]
+    within = null.sandwiched(basis, basis)[np.ix_(kept, kept)]
+    between = equations.sets.mass @ (null.centre[:, 1 + equations.term] * basis)[:, kept] ** 2
+    require_varying(names, np.diag(within) > ROUNDING * between)
+    require_independent(within, names, "term", scope=" within risk sets")
 
 
 def solve(equations: Equations) -> tuple[Evaluation, Convergence]:
@@ -216,7 +222,7 @@ def solve(equations: Equations) -> tuple[Evaluation, Convergence]:
         if singular[-1] <= 1e-7 * np.linalg.svd(jacobians[0], compute_uv=False)[-1]:
             suspect, runaway = np.abs(directions[-1]), True
     if runaway:
-        name = equations.names[equations.term[suspect.argmax()]]
+        name = equations.names[suspect.argmax()]
         raise SeparationError(
             f"The effect of {name!r} is infinite: it separates those who have the event from the "
             "others at risk, as when one level has no event. Merge levels, or drop the term.",

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from jointsurv.inference.estimates import influence_covariance
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
 from jointsurv.numerics.solvers import Convergence
@@ -23,20 +21,28 @@ RISK_SETS, CENSORING, MARKER_MODEL = "risk sets", "censoring weights", "marker m
 class Influence:
     """The derivative of some estimates in each subject's weight, as a sum of named parts.
 
-    Its subjects are the cohort's, then any others to whom a marker model was fitted.
+    The independent units are the subjects, or with `cluster` groups of them.
     """
 
-    ids: pd.Index
     weights: Array
+    cluster: Array | None
     parts: Mapping[str, Array]
 
     @property
     def total(self) -> Array:
         return np.sum(list(self.parts.values()), axis=0)
 
+    def by_unit(self, values: Array) -> Array:
+        """Σ wᵢ·values[i] over the subjects of each independent unit."""
+        weighted = values * self.weights[:, None]
+        if self.cluster is None:
+            return weighted
+        return sum_by(self.cluster, weighted, self.cluster.max() + 1)
+
     def covariance(self, part: str | None = None) -> Array:
         """The covariance that the whole influence gives, or one part of it."""
-        return influence_covariance(self.total if part is None else self.parts[part], self.weights)
+        units = self.by_unit(self.total if part is None else self.parts[part])
+        return units.T @ units
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,11 @@ class Solved:
     at: Evaluation
     convergence: Convergence
     censoring: CensoringWeights | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Of the estimates."""
+        return self.at.equations.names
 
     @property
     def estimates(self) -> Array:
@@ -83,30 +94,23 @@ class Solved:
             of_weights = np.sum([route.censoring for route in routes.values()], axis=0)
             rest = self.censoring.pullback(sets.time, of_weights)
             parts = {RISK_SETS: parts.pop(RISK_SETS), CENSORING: rest, **parts}
-        influence = Influence(cohort.ids, cohort.weights, parts)
-        of_features = sum(route.features for route in routes.values())
-        for place in range(len(self.data.paths)):
-            influence = self._add_marker(influence, place, np.asarray(of_features))
-        return influence
+        of_features = np.asarray(sum(route.features for route in routes.values()))
+        for marker in range(len(self.data.markers)):
+            if (added := self._through_marker(marker, of_features)) is not None:
+                parts[MARKER_MODEL] = parts.get(MARKER_MODEL, 0) + added
+        return Influence(cohort.weights, self.data.cluster, parts)
 
-    def _add_marker(self, influence: Influence, place: int, of_features: Array) -> Influence:
-        path, sets, traced = self.data.paths[place], self.at.equations.sets, self.traced
-        if path.source is None:
-            return influence
-        piece = self.data.spells.pieces[place][sets.spell]
+    def _through_marker(self, marker: int, of_features: Array) -> Array | None:
+        """The influence through a marker's model, if it has one, by all covariates that read it."""
+        data, sets, traced = self.data, self.at.equations.sets, self.traced
+        own = [place for place, column in enumerate(data.covariates) if column.marker == marker]
+        if not own or (source := data.paths[own[0]].source) is None:
+            return None
+        path, piece = data.paths[own[0]], data.spells.pieces[own[0]][sets.spell]
         gradient = np.zeros((path.coefficients.shape[1], of_features.shape[2], len(path.subject)))
-        for column in np.flatnonzero(sets.owner[traced] == place + 1):
-            summed = sum_by(piece, of_features[:, column], len(path.subject))
-            gradient[sets.function[traced[column]]] = summed.T
-        added, fitted_to = path.source.pullback(gradient), path.source.cohort
-        ids, weights, parts = influence.ids, influence.weights, dict(influence.parts)
-        if not fitted_to.ids.equals(ids):
-            others = ~fitted_to.ids.isin(ids)
-            ids = ids.append(fitted_to.ids[others])
-            weights = np.append(weights, fitted_to.weights[others])
-            parts = {
-                name: np.pad(part, ((0, others.sum()), (0, 0))) for name, part in parts.items()
-            }
-            added = sum_by(ids.get_indexer(fitted_to.ids), added, len(ids))
-        parts[MARKER_MODEL] = parts.get(MARKER_MODEL, 0) + added
-        return Influence(ids, weights, parts)
+        for place in own:
+            part = data.subject_parts[path.subject, place]
+            for column in np.flatnonzero(sets.owner[traced] == place + 1):
+                summed = sum_by(piece, of_features[:, column], len(path.subject))
+                gradient[sets.function[traced[column]]] += summed.T * part
+        return source.pullback(gradient)

@@ -242,12 +242,13 @@ def resolve_ties(
     `moments` those `rows` of each set's matrix for (1, u).
 
     Returns the mean of (1, u) that each event meets, and for each set: that mean averaged over its
-    events; those rows of the information; the sum over events of (mass/d)·mean/denominator; that
-    sum with each term times l/d; and the mean log denominator.
+    events; those rows of the information; the sum over events of (mass/d)·mean/denominator,
+    whose first entry is the jump of the baseline hazard; that sum with each term times l/d; and
+    the mean log denominator.
     """
     n_sets, n_rows, size = moments.shape
     means, centre = np.empty(values.shape), np.zeros((n_sets, size))
-    drift, tie_drift = np.zeros((n_sets, size)), np.zeros((n_sets, size))
+    jump, tie_jump = np.zeros((n_sets, size)), np.zeros((n_sets, size))
     information, log_total = np.zeros((n_sets, n_rows - 1, size - 1)), np.zeros(n_sets)
     tied = np.zeros((n_rows, size))
     for k in range(n_sets):
@@ -265,11 +266,11 @@ def resolve_ties(
             for b in range(size):
                 means[event, b] = mean = (moments[k, 0, b] - removed * tied[0, b]) * inverse
                 centre[k, b] += mean * part
-                drift[k, b] += share * inverse * mean
-                tie_drift[k, b] += removed * share * inverse * mean
+                jump[k, b] += share * inverse * mean
+                tie_jump[k, b] += removed * share * inverse * mean
             for a in range(1, n_rows):
                 own = means[event, rows[a]]
                 for b in range(1, size):
                     second = (moments[k, a, b] - removed * tied[a, b]) * inverse
                     information[k, a - 1, b - 1] += share * (second - own * means[event, b])
-    return means, centre, information, drift, tie_drift, log_total
+    return means, centre, information, jump, tie_jump, log_total

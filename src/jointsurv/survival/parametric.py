@@ -1,14 +1,13 @@
 """The parametric bootstrap's cohorts: draws from a fitted two-stage model."""
 
-from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import OptionError
-from jointsurv.longitudinal.paths import Path
-from jointsurv.longitudinal.results import MixedFit
+from jointsurv.longitudinal.paths import Marker, Modelled, Path
 from jointsurv.numerics import Array
 from jointsurv.survival.counts import Timeline
 from jointsurv.survival.influence import Solved
@@ -25,12 +24,26 @@ class FittedWorld:
 
     def __init__(self, solved: Solved) -> None:
         data, sets = solved.data, solved.at.equations.sets
-        self.fits = [marker for marker in data.markers if isinstance(marker, MixedFit)]
+        self.fits = [cast(Modelled, marker) for marker in data.markers if hasattr(marker, "draw")]
         if len(self.fits) < len(data.markers):
-            raise OptionError("The parametric bootstrap needs a mixed model for every marker.")
+            raise OptionError(
+                "The parametric bootstrap needs a mixed model for every marker. Drop "
+                "parametric=True to resample subjects."
+            )
+        if data.cluster is not None:
+            raise OptionError(
+                "The parametric bootstrap draws subjects independently, so it cannot allow for "
+                "cluster=. Drop parametric=True to resample whole clusters."
+            )
+        self.features = [
+            (c.marker, c.feature) for c in data.covariates if c.feature and c.marker is not None
+        ]
+        self.offset = (np.zeros(len(data.cohort)) if data.offset is None else data.offset)[
+            data.at_risk
+        ]
         self.cohort = data.cohort.select(data.cohort.ids[data.at_risk])
         self.entry, self.event = data.entry[data.at_risk], data.event[data.at_risk]
-        self.adjusters, self.stratum = data.adjusters[data.at_risk], data.stratum[data.at_risk]
+        self.parts, self.stratum = data.subject_parts[data.at_risk], data.stratum[data.at_risk]
         self.group = np.zeros(len(self.cohort), dtype=np.intp)
         if solved.censoring is not None:
             self.group = solved.censoring.group[data.at_risk]
@@ -41,13 +54,9 @@ class FittedWorld:
         self.begin = earlier.max(initial=self.entry.min())
 
     @property
-    def markers(self) -> list[MixedFit]:
+    def markers(self) -> list[Marker]:
         """The markers, set to refit themselves on the column that `draw` names after them."""
-        return [
-            replace(fit, call=replace(fit.call, formula=f"`{fit.name}` ~{terms}"))
-            for fit in self.fits
-            for terms in [fit.call.formula.partition("~")[2]]
-        ]
+        return [fit.with_response(fit.name) for fit in self.fits]
 
     def draw(self, rng: np.random.Generator) -> Cohort:
         cohort, roles = self.cohort, self.cohort.roles
@@ -62,18 +71,26 @@ class FittedWorld:
         if self.fits:
             subject, time, original = self._visits(exit, rng)
             visits = pd.DataFrame({roles.id: cohort.ids[subject], roles.time: time})
-            for fit, (path, sigma) in zip(self.fits, truths, strict=True):
+            for fit, (path, error) in zip(self.fits, truths, strict=True):
                 taken = (original < 0) | np.isin(original, fit.measured(cohort)[0])
-                values = rng.normal(path.at(subject, time), sigma[subject])
+                true = path.at(subject, time)
+                values = (
+                    error(subject, true, rng)
+                    if callable(error)
+                    else rng.normal(true, error[subject])
+                )
                 visits[fit.name] = np.where(taken, values, np.nan)
         causes = {
             name: code for code, name in enumerate(cohort.causes, 1) if (status == code).any()
         }
-        columns = {**vars(roles), "time": roles.time if self.fits else None}
+        columns = {**vars(roles), "time": roles.time if self.fits else None, "event_after": None}
         drawn = Cohort(visits, subjects, **columns, causes=causes or None, unit=cohort.unit)
         return drawn.with_weights(cohort.weights)
 
-    def _event_times(self, paths: list[Path], rng: np.random.Generator) -> Array:
+    def _event_times(self, truths: list[Path], rng: np.random.Generator) -> Array:
+        paths = [feature.of_model(truths[marker]) for marker, feature in self.features]
+        scaled = [path.coefficients * self.parts[:, [m]] for m, path in enumerate(paths)]
+        features = np.hstack([*scaled, self.parts[:, len(paths) :], self.offset[:, None]])
         times = np.full(len(self.cohort), np.inf)
         for stratum in np.unique(self.set_stratum):
             own = self.set_stratum == stratum
@@ -81,8 +98,7 @@ class FittedWorld:
             slopes = [
                 path.basis(self.time[own]).T * coefficients[m] for m, path in enumerate(paths)
             ]
-            features = np.hstack([*(path.coefficients for path in paths), self.adjusters])
-            loading = np.vstack([*slopes, coefficients[len(paths) :]])
+            loading = np.vstack([*slopes, coefficients[len(paths) :], np.ones(own.sum())])
             members, edges = (
                 np.flatnonzero(self.stratum == stratum),
                 np.append(self.begin, self.time[own]),

@@ -21,6 +21,7 @@ from jointsurv.numerics.exponential import LARGEST_EXPONENT
 from jointsurv.survival import kernels
 from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.data import HazardData
+from jointsurv.survival.factored import changing_moments, changing_totals
 
 # Up to this many adjusters, following them all is quicker than the pass that pooling adds.
 FEW_ADJUSTERS = 4
@@ -39,6 +40,7 @@ class Members:
     hi: Array
     bounds: Array  # where each censoring group begins
     censoring: Array  # group by set
+    offset: Array | None  # centred; part of the linear predictor, so absent from plain moments
 
     @cached_property
     def leading(self) -> Array:
@@ -57,8 +59,8 @@ class Members:
             if slopes.ndim == 2:
                 steady = (self.pooled, slopes[0, self.lead :])
                 changing = (np.ascontiguousarray(slopes[:, : self.lead]),)
-            exponent = np.clip(np.dot(*steady), -LARGEST_EXPONENT, LARGEST_EXPONENT)
-            weight = weight * np.exp(exponent)
+            exponent = np.dot(*steady) + (0 if self.offset is None else self.offset)
+            weight = weight * np.exp(np.clip(exponent, -LARGEST_EXPONENT, LARGEST_EXPONENT))
         parts = map(slice, self.bounds[:-1], self.bounds[1:])
         return [(features[s], weight[s], self.lo[s], self.hi[s], *changing) for s in parts]
 
@@ -71,7 +73,7 @@ class Members:
             self._groups(self.features, slopes), self.censoring, strict=True
         ):
             if slopes is not None and slopes.ndim == 2:
-                packed = kernels.tiled_moments(*group)
+                packed = changing_moments(*group)
             else:
                 features, weight, lo, hi = group
                 packed = kernels.steady_moments(features, weight, lo, hi, len(censoring), self.lead)
@@ -81,7 +83,7 @@ class Members:
         """For each spell, the sum over its sets of wW·exp(slopes′c)·(leading c)′forms[set]."""
         flat, totals = forms.reshape(len(forms), -1), []
         changing = slopes is not None and slopes.ndim == 2
-        kernel: Any = kernels.tiled_totals if changing else kernels.steady_totals
+        kernel: Any = changing_totals if changing else kernels.steady_totals
         for group, censoring in zip(
             self._groups(self.leading, slopes), self.censoring, strict=True
         ):
@@ -107,8 +109,8 @@ class RiskSets:
         Set by feature.
     owner, function : ndarray
         For each feature, its place in (1, u), and which of a marker's basis functions it goes with.
-    offset : ndarray
-        What centring the features took from u, set by term. It changes only the baseline hazard.
+    centring, mean_offset : ndarray, float
+        What centring took from u, set by term, and from the offset. Only the baseline has them.
     event_member, event_set, event_group : ndarray
         For each event, in the order of the sets.
     """
@@ -123,14 +125,15 @@ class RiskSets:
     loading: Array
     owner: Array
     function: Array
-    offset: Array
+    centring: Array
+    mean_offset: float
     event_member: Array
     event_set: Array
     event_group: Array
 
     @property
     def n_terms(self) -> int:
-        return self.offset.shape[1]
+        return self.centring.shape[1]
 
     @cached_property
     def event_bounds(self) -> Array:
@@ -187,7 +190,7 @@ class RiskSets:
 
     @cached_property
     def null_moments(self) -> tuple[Array, list[Array]]:
-        """`term_moments` when every coefficient is zero."""
+        """`term_moments` when the linear predictor is zero."""
         return self.term_moments(None)
 
     @cached_property
@@ -241,16 +244,17 @@ def risk_sets(
     ending = np.flatnonzero(is_event[subject] & (spells.stop[spell] == cohort.exit_time[subject]))
     ending = ending[np.argsort(hi[ending], kind="stable")]
     is_followed = np.arange(len(data.names)) < len(data.paths)
-    is_followed[list(changing)] = True
+    is_followed[[*changing, *data.changing]] = True
     is_followed |= (~is_followed).sum() <= FEW_ADJUSTERS
-    features, loading, owner, function, offset = _features(data, spell, time, is_followed)
+    features, loading, owner, function, centring = _features(data, spell, time, is_followed)
     pooled = np.flatnonzero(~is_followed)
+    mean_offset = 0.0 if data.offset is None else float(data.offset[subject].mean())
+    offset = None if data.offset is None else data.offset[subject] - mean_offset
+    lead = len(owner) - len(pooled)
     return RiskSets(
         time,
         stratum,
-        Members(
-            features, len(owner) - len(pooled), cohort.weights[subject], lo, hi, bounds, weights
-        ),
+        Members(features, lead, cohort.weights[subject], lo, hi, bounds, weights, offset),
         subject,
         spell,
         np.flatnonzero(is_followed),
@@ -258,7 +262,8 @@ def risk_sets(
         loading,
         owner,
         function,
-        offset,
+        centring,
+        mean_offset,
         event_member=ending,
         event_set=hi[ending] - 1,
         event_group=np.searchsorted(bounds, ending, "right") - 1,
@@ -278,11 +283,11 @@ def _features(data: HazardData, spell: Array, time: Array, followed: Array) -> t
     term = np.repeat(np.arange(n_terms), sizes)
     function = np.concatenate([np.arange(size) for size in sizes])
     centre = features.mean(axis=1)
-    offset = (loading * centre) @ (term[:, None] == np.arange(n_terms))
+    centring = (loading * centre) @ (term[:, None] == np.arange(n_terms))
     # A feature of a path that everyone shares is part of the baseline hazard.
-    leading = followed[term] & (np.ptp(features, axis=1) > 0)
+    leading = followed[term] & (np.ptp(features, axis=1) > 0) & loading.any(axis=0)
     kept = np.r_[np.flatnonzero(leading), np.flatnonzero(~followed[term])]
     centred = np.ones((len(spell), len(kept) + 1))
     centred[:, 1:] = (features[kept] - centre[kept, None]).T
     loading = np.ascontiguousarray(np.hstack([np.ones((len(time), 1)), loading[:, kept]]))
-    return centred, loading, np.append(0, term[kept] + 1), np.append(0, function[kept]), offset
+    return centred, loading, np.append(0, term[kept] + 1), np.append(0, function[kept]), centring

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.errors import OptionError, check_option
-from jointsurv.inference.bootstrap import Bootstrap, Replicates, bootstrap, resample_subjects
+from jointsurv.errors import check_option
+from jointsurv.inference.bootstrap import Bootstrap, Replicates, bootstrap, resample_clusters
 from jointsurv.inference.call import Call
 from jointsurv.numerics import Array
 from jointsurv.survival.influence import RISK_SETS, Solved
@@ -39,17 +39,15 @@ def covariance_of(
 
 def _replicate(solved: Solved, call: Call, settings: Bootstrap) -> Replicates:
     data = solved.data
-    if any(p.source and not p.source.cohort.ids.equals(data.cohort.ids) for p in data.paths):
-        raise OptionError(
-            "The bootstrap refits the marker on each replicate, so it must have been fitted to "
-            "this cohort. Pass marker.refit(cohort)."
-        )
-    draw: Callable[[np.random.Generator], Cohort] = partial(resample_subjects, data.cohort)
-    changes: dict[str, Any] = {"variance": "model"}
+    draw: Callable[[np.random.Generator], Any] = partial(
+        resample_clusters, data.cohort, data.cluster
+    )
+    # A replicate keeps the fit's knots and levels, or its coefficients would mean something else.
+    changes = {"formula": data.terms, "variance": "model", "cluster": None, "extremes": "keep"}
     if settings.parametric:
         world = FittedWorld(solved)
         draw, changes["marker"] = world.draw, world.markers
-    return bootstrap(draw, partial(_estimates, call, changes), pd.Index(data.names), settings)
+    return bootstrap(draw, partial(_estimates, call, changes), pd.Index(solved.names), settings)
 
 
 def _estimates(call: Call, changes: Mapping[str, Any], cohort: Cohort) -> pd.Series:

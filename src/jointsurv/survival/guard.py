@@ -1,0 +1,54 @@
+"""The `extremes=` option of `cox` and `average_effect`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.errors import FitError, HorizonError
+from jointsurv.inference.call import Call
+from jointsurv.longitudinal.extremes import ExtremesCheck, describe_extremes, guard_extremes
+from jointsurv.longitudinal.paths import Marker
+from jointsurv.survival.influence import Solved
+
+
+@contextmanager
+def naming_extremes(markers: Sequence[Marker], extremes: str) -> Iterator[None]:
+    """Add the markers' extreme measurements to the message of a fit that fails."""
+    try:
+        yield
+    except FitError as error:
+        if extremes == "error" and (named := describe_extremes(markers)):
+            error.args = (f"{error} {named}",)
+        raise
+
+
+def check_extremes(
+    solved: Solved, call: Call, window: tuple[float, float], **held: Any
+) -> ExtremesCheck:
+    """Solve again without the extreme measurements, on the same window and with `held` options."""
+    data = solved.data
+    options: Mapping[str, Any] = {**call.options, **held, "formula": data.terms}
+
+    def estimates() -> pd.DataFrame:
+        errors = np.sqrt(np.diag(solved.influence.covariance()))
+        table = pd.DataFrame({"estimate": solved.estimates, "se": errors}, solved.names)
+        modelled = [c for c in data.terms.columns if c.marker is not None and not c.observed]
+        return table[table.index.isin([name for c in modelled for name in (c.name, c.covariate)])]
+
+    def refit(cleaned: Cohort, markers: list[Any]) -> pd.DataFrame:
+        again = {**options, "marker": markers, "variance": "influence", "extremes": "keep"}
+        try:
+            return call.function(
+                cleaned, **{**again, "start": window[0], "horizon": window[1]}
+            ).tidy()
+        except HorizonError:
+            # A window at its very limit may be lost with a single first visit.
+            return call.function(cleaned, **{**again, "start": None, "horizon": None}).tidy()
+
+    used = any(path.source for path in data.paths)
+    extremes = call.options["extremes"] if used else "keep"
+    return guard_extremes(data.cohort, data.markers if used else (), estimates, refit, extremes)
