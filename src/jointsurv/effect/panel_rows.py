@@ -110,7 +110,7 @@ class Analysis:
         return Row(numbers, tuple(notes), len(self.cohort.visits) - len(visits))
 
     def _again(self, model: str, resample: Cohort) -> pd.Series:
-        options = {**self.options, "cluster": None, "extremes": "keep"}
+        options: dict[str, Any] = {**self.options, "cluster": None, "extremes": "keep"}
         options = {name: regroup(value, resample) for name, value in options.items()}
         marker = mixed_model(resample, model, random=self.random)
         fit = partial(average_effect, resample, self.formula, marker=marker, variance="model")

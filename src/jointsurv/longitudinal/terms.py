@@ -241,7 +241,7 @@ def _event_times(
 def _own_terms(
     association: str | Sequence[str], markers: Sequence[Marker], cohort: Cohort
 ) -> list[Term]:
-    kinds = list(association) if isinstance(association, list | tuple) else [association]
+    kinds: list[Any] = list(association) if isinstance(association, list | tuple) else [association]
     for kind in kinds:
         check_option("association", kind, ASSOCIATIONS)
     if len(set(kinds)) < len(kinds):
@@ -293,7 +293,7 @@ class _Coder:
         return [self._product(term, label, choice) for choice in itertools.product(*codings)]
 
     def offsets(self, expressions: list[Expression]) -> Design:
-        columns = []
+        columns: list[Column] = []
         for expression in expressions:
             outcome = self.is_time(expression) or self.cohort.roles.event in expression.variables
             coded = () if outcome else self._coded(expression, False)
