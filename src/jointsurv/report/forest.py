@@ -35,7 +35,9 @@ def forest(table: pd.DataFrame, *, ax: Any = None, xlabel: str | None = None) ->
         ax.set_xscale("log")
         decades = np.log10(max(table["upper"].max(), 1) / min(table["lower"].min(), 1))
         steps = (1,) if decades > 3 else (1, 2, 5) if decades > 0.7 else None
-        ax.xaxis.set_major_locator(LogLocator(subs=steps) if steps else MaxNLocator(6))
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=steps) if steps else MaxNLocator(6, steps=[1, 2, 5, 10])
+        )
         ax.xaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()
     xlabel = xlabel or f"{'ratio' if ratios else 'estimate'} and 95% interval"
