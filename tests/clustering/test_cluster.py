@@ -135,6 +135,8 @@ def test_trees_refuse_weights(method):
         ({"method": "kml", "criterion": "bic"}, "Choose from 'gap'"),
         ({"method": "growth_mixture", "random_degree": 2}, "cannot exceed"),
         ({"method": "partial_mapping", "printed": True, "stretches": 0}, "needs stretches"),
+        ({"transform": "log"}, "'auto', None, 'power'"),
+        ({"method": "kml", "membership": "case"}, "no option 'membership'"),
         ({"starts": 0}, "starts=0"),
         ({"seed": -1}, "seed=-1"),
         ({"k": 0}, "k=0"),
@@ -174,11 +176,10 @@ def test_two_visit_times_are_enough_for_the_default():
 
 
 def test_a_fit_that_does_not_converge_is_an_error(monkeypatch, pbc):
-    from jointsurv.clustering import mixture
-
-    monkeypatch.setattr(mixture.maximise, "__defaults__", (1e-3, 1))
+    monkeypatch.setattr("jointsurv.latent.mixture_fit.RESCALE_EVERY", 1)
+    monkeypatch.setattr("jointsurv.latent.mixture_fit.MOST_RESCALINGS", 0)
     with pytest.raises(js.ConvergenceError, match="k=4"):
-        js.cluster(pbc, "log(bili)", k=4, variant="shape")
+        js.cluster(pbc, "log(bili)", k=4, variant="shape", starts=1, transform=None)
 
 
 def test_single_visits_leave_the_tree_alone_and_join_the_nearest_curve():
@@ -200,6 +201,12 @@ def test_a_curve_ends_with_its_members_follow_up():
     fit = js.cluster(js.Cohort(visits[(visits["id"] < 6) | (visits["time"] <= 2)]), "y", k=2)
     assert fit.curves().apply(pd.Series.last_valid_index).tolist() == [4, 2]
     assert fit.curves([4]).notna().all().all()
+
+
+def test_two_late_visits_do_not_carry_a_curve():
+    visits = parallel_lines([0, 5]).visits
+    fit = js.cluster(js.Cohort(visits[(visits["id"] < 8) | (visits["time"] <= 2)]), "y", k=2)
+    assert fit.curves().apply(pd.Series.last_valid_index).tolist() == [4, 2]
 
 
 def test_stability_tells_real_clusters_from_arbitrary_ones():

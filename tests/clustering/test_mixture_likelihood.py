@@ -9,10 +9,12 @@ import statsmodels.formula.api as smf
 from scipy.stats import multivariate_normal
 
 import jointsurv as js
-from jointsurv.clustering import likelihood
 from jointsurv.clustering.families import polynomial_family, spline_family
-from jointsurv.clustering.likelihood import Evaluation, Parameters, Problem
 from jointsurv.clustering.trajectories import Reader
+from jointsurv.latent import mixture
+from jointsurv.latent.mixture import Evaluation, Parameters
+from jointsurv.latent.mixture_fit import approach, maximise
+from jointsurv.numerics.power import PowerTransform
 from references import reference
 
 
@@ -34,7 +36,9 @@ def dense_terms(fit, visits, mean, design):
         d = fit.random_cov.loc[g] if fit.random_cov.index.nlevels == 2 else fit.random_cov
         z = design(g, visits["time"].to_numpy())
         cov = z @ d.to_numpy() @ z.T + fit.sigma**2 * np.eye(len(z))
-        terms.append(proportion * multivariate_normal(mean(g, visits), cov).pdf(visits["y"]))
+        y, above, below = (fit.transformed(visits["y"] + h) for h in (0, 1e-6, -1e-6))
+        density = multivariate_normal(mean(g, visits), cov).pdf(y)
+        terms.append(proportion * density * np.prod((above - below) / 2e-6))
     return terms
 
 
@@ -46,10 +50,14 @@ def assert_matches_dense(fit, mean, design):
     np.testing.assert_allclose(fit.probabilities, terms / terms.sum(axis=1)[:, None], atol=1e-5)
 
 
-@pytest.mark.parametrize("covariance", ["shared", "class"])
-def test_growth_mixture_reports_the_parameters_of_its_likelihood(covariance):
-    options = {"degree": 2, "covariates": "x", "covariance": covariance}
-    fit = js.cluster(two_lines(60, 0), "y", k=2, method="growth_mixture", **options)
+@pytest.mark.parametrize(
+    ("covariance", "transform"), [("shared", None), ("class", None), ("shared", "power")]
+)
+def test_growth_mixture_reports_the_parameters_of_its_likelihood(covariance, transform):
+    options = {"degree": 2, "covariates": "x", "covariance": covariance, "transform": transform}
+    visits = two_lines(60, 0).visits
+    cohort = js.Cohort(visits.assign(y=visits["y"] ** 2) if transform else visits)
+    fit = js.cluster(cohort, "y", k=2, method="growth_mixture", **options)
 
     def mean(g, visits):
         return (
@@ -62,7 +70,7 @@ def test_growth_mixture_reports_the_parameters_of_its_likelihood(covariance):
 def test_shape_mixture_reports_the_parameters_of_its_likelihood():
     visits = js.simulate.TrajectoryCase(2, size=20, irregular=True).sample(0).visits
     cohort = js.Cohort(visits.assign(time=3 * visits["time"] + 2, y=5 * visits["y"] + 7))
-    fit = js.cluster(cohort, "y", k=2, variant="shape")
+    fit = js.cluster(cohort, "y", k=2, variant="shape", transform=None)
 
     def design(g, t):
         mean, after, before = (fit.curves(t + h)[g].to_numpy() for h in (0, 1e-7, -1e-7))
@@ -73,18 +81,21 @@ def test_shape_mixture_reports_the_parameters_of_its_likelihood():
 
 
 @pytest.mark.parametrize("name", ["shape", "class", "none"])
-def test_gradient_matches_finite_differences(name, monkeypatch):
-    monkeypatch.setattr(likelihood, "BLOCK", 7)
+@pytest.mark.parametrize(("membership", "power"), [("", 0), ("x", 2)])
+def test_gradient_matches_finite_differences(name, membership, power, monkeypatch):
+    monkeypatch.setattr(mixture, "BLOCK", 7)
     cohort, rng = two_lines(20, 1), np.random.default_rng(0)
-    data = Reader.of(cohort, "y", "x")(cohort)
+    data = Reader.of(cohort, "y", "x", membership)(cohort)
     family = {
         "shape": spline_family(data.time, shape=True),
         "class": polynomial_family(2, 2, shared=False),
         "none": polynomial_family(2, 0),
     }[name]
-    problem = replace(Problem.of(family, data), weights=rng.uniform(0.5, 2, 20))
-    effects, size = family.moving.shape[1:]
-    shapes = [2, (2, size), 1, (1 if family.shared else 2, effects, effects), ()]
+    problem = family.problem(data, PowerTransform.of(data.value))
+    problem = replace(problem, weights=rng.uniform(0.5, 2, 20))
+    effects, size = family.random_by_mean.shape[1:]
+    roots = 1 if family.shared else 2, effects, effects
+    shapes = [(2, len(problem.design)), (2, size), 1, roots, (), power]
     at = Parameters(*(np.array(rng.normal(0, 0.3, shape)) for shape in shapes))
     differences = [
         Evaluation(problem, at.like(at.flat() + step)).objective
@@ -93,6 +104,18 @@ def test_gradient_matches_finite_differences(name, monkeypatch):
     ]
     gradient = Evaluation(problem, at).gradient().flat()
     np.testing.assert_allclose(gradient, np.array(differences) / 2e-6, rtol=1e-5, atol=1e-5)
+
+
+def test_two_coincident_classes_are_a_saddle_that_the_maximiser_leaves():
+    cohort = two_lines(200, 4)
+    one, two = (js.cluster(cohort, "y", k=k, method="gbtm", degree=1) for k in (1, 2))
+    at, problem = one.model.assign.at, one.model.assign.problem(one.data)
+    twice = replace(at, logits=np.zeros((2, 1)), beta=np.tile(at.beta, (2, 1)))
+    stuck = approach(problem, twice, 100)[0]
+    assert stuck.loglik == pytest.approx(Evaluation(problem, at).loglik)
+    found, record = maximise(problem, twice)
+    assert record.converged
+    assert found.loglik - stuck.loglik == pytest.approx(two.loglik - one.loglik, abs=1e-3)
 
 
 def test_one_class_is_lme4s_mixed_model(pbc):

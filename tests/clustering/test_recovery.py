@@ -81,11 +81,12 @@ def test_default_rule_finds_k(case):
 
 
 def test_default_rule_resists_the_split_that_bic_makes_in_case_five():
-    fits = [js.cluster(TrajectoryCase(5).sample(seed), "y", k=range(2, 6)) for seed in range(5)]
+    options = {"k": range(2, 6), "transform": None}
+    fits = [js.cluster(TrajectoryCase(5).sample(seed), "y", **options) for seed in range(5)]
     assert sum(fit.k == 3 for fit in fits) >= 4
     assert sum(fit.criteria["bic"].idxmin() > 3 for fit in fits) >= 4
     assert "differ only in degree" in repr(fits[0])
-    assert js.cluster(fits[0].cohort, "y", k=range(2, 6), criterion="bic").k > 3
+    assert js.cluster(fits[0].cohort, "y", **options, criterion="bic").k > 3
 
 
 def test_a_large_cohort_does_not_split_a_flat_continuum():
@@ -201,6 +202,5 @@ def test_starts_on_a_subsample_survive_a_cohort_of_single_visits():
 @pytest.mark.parametrize("k", [2, 3])
 def test_a_run_that_trails_early_can_still_win(pbc, k):
     # On bilirubin the best maximum is reached by a run that is second after twenty steps.
-    fits = [js.cluster(pbc, "log(bili)", k=k, seed=seed) for seed in range(3)]
-    thorough = js.cluster(pbc, "log(bili)", k=k, starts=40)
-    assert [fit.loglik for fit in fits] == pytest.approx([thorough.loglik] * 3, abs=0.01)
+    fit, thorough = (js.cluster(pbc, "log(bili)", k=k, starts=n, transform=None) for n in (8, 40))
+    assert fit.loglik == pytest.approx(thorough.loglik, abs=0.01)

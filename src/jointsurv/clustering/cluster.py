@@ -12,7 +12,7 @@ from jointsurv.clustering.distances import require_small
 from jointsurv.clustering.mixture import MOST_SCREENED
 from jointsurv.clustering.mixture_results import MixtureClustering
 from jointsurv.clustering.partition import Clusterer, Partition
-from jointsurv.clustering.results import ClusterCall, Clustering
+from jointsurv.clustering.results import Clustering, Evidence
 from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.errors import (
@@ -22,7 +22,9 @@ from jointsurv.errors import (
     check_option,
     check_seed,
     checks_keywords,
+    plain,
 )
+from jointsurv.inference.call import Call
 
 DEFAULT_MOST_CLUSTERS = 6
 MOST_CLUSTERS = MOST_SCREENED // 20
@@ -42,10 +44,11 @@ def cluster(
 
     The default is a mixture of mixed models with a smooth mean :math:`\mu_g` for each class:
 
-    .. math:: y_i \sim \sum_g \pi_g N\{\mu_g(t_i),\; Z_{ig} D Z_{ig}' + \sigma^2 I\}.
+    .. math:: h(y_i) \sim \sum_g \pi_{ig} N\{\mu_g(t_i),\; Z_{ig} D Z_{ig}' + \sigma^2 I\}.
 
     :math:`Z_{ig}` holds 1 and :math:`t`, and also :math:`\mu_g`, :math:`\mu_g'` and
-    :math:`t\mu_g'` if that lowers the BIC. Labels do not depend on units, ids or row order.
+    :math:`t\mu_g'` if that lowers the BIC. The transform :math:`h` is an estimated power if
+    that lowers it too, and otherwise none. Labels do not depend on units, ids or row order.
 
     Parameters
     ----------
@@ -64,15 +67,24 @@ def cluster(
         and 200,000 visits, and no sampling weights.
     criterion : {"distinct", "bic", "icl", "gap"}, optional
         How k is chosen. The spline and growth mixtures use "distinct": the lowest BIC among fits
-        in which no two classes differ only in degree. "gbtm", whose classes are meant to stand
-        for degrees, uses "bic". The other methods have only "gap".
+        in which no two classes are parts of one continuum, normal or skewed. "gbtm", whose classes
+        are meant to stand for degrees, uses "bic". The other methods have only "gap".
     seed : int
-        Fixes the random starts and the gap statistic's reference data.
+        Fixes the starts of k-means, the gap statistic's reference data, and a mixture's starts
+        beyond the default number. A mixture's default starts depend on the data alone.
 
     Other Parameters
     ----------------
     covariates : str
         Mixtures: terms whose effect on the marker is the same in every class, as "age + sex".
+    membership : str
+        Mixtures: terms, constant for each subject, of a multinomial logit for the class
+        probabilities :math:`\pi_{ig}`. The result's `odds_ratios` reports them.
+    transform : {"auto", None, "power"}
+        Mixtures: "power" estimates :math:`h(y) = |y - c|^\lambda` with the classes, and the
+        likelihood has its Jacobian. "auto" does so for the spline mixture, where it lowers the
+        BIC. It leaves alone a marker with ten or fewer distinct values, and the polynomial
+        mixtures, whose coefficients are then in the marker's units.
     covariance : {"shared", "class"}
         Spline and growth mixtures: one :math:`D` for all classes, or one each.
     variant : {"best", "plain", "shape"}
@@ -83,7 +95,7 @@ def cluster(
         Growth mixture: 1 for a random intercept and slope, 0 for an intercept alone, and so on.
     starts : int
         8 for the spline mixture, 18 for the other mixtures and 10 for k-means. Mixtures compare
-        them on at most 1,000 subjects. Raise it if the answer changes with `seed`.
+        them on at most 1,000 subjects. The summary says how many reached the classes found.
     impute : {"copy_mean", "last_value"}
         "kml": after drop-out, move with the mean of those still seen, or stay level.
     linkage : {"ward", "complete", "average", "single"}
@@ -101,13 +113,16 @@ def cluster(
     >>> js.cluster(pbc, "log(bili)", k=range(1, 6)).plot()  # doctest: +SKIP
     """
     require_cohort(cohort)
-    check_seed(seed)
+    seed = check_seed(seed)
+    k, options = plain(k), {name: plain(value) for name, value in options.items()}
+    method, marker, criterion = plain(method), plain(marker), plain(criterion)
+    given = {"marker": marker, "method": method, "criterion": criterion, "seed": seed, **options}
     options = methods.settle_options(method, options)
     criteria = ("distinct", "bic", "icl", "gap") if method in methods.MIXTURES else ("gap",)
     if criterion is None:
         criterion = "bic" if method == "gbtm" else criteria[0]
     check_option("criterion", criterion, criteria)
-    reader = Reader.of(cohort, marker, options.get("covariates", ""))
+    reader = Reader.of(cohort, marker, options.get("covariates", ""), options.get("membership", ""))
     data = reader(cohort)
     candidates = _candidates(k, len(data))
 
@@ -117,8 +132,9 @@ def cluster(
     chosen, table = _choose(partitions, criterion, prepare, data, seed)
     partitions[chosen].convergence.require(f"{method} fit with k={chosen}")
     kind = MixtureClustering if method in methods.MIXTURES else Clustering
-    call = ClusterCall(marker, method, criterion, seed, options)
-    return kind.of(cohort, call, reader, data, partitions[chosen], table)
+    evidence = Evidence(table, criterion, options.get("starts", 1))
+    call = Call(cluster, {**given, "k": chosen})
+    return kind.of(cohort, call, reader, data, partitions[chosen], evidence)
 
 
 def _candidates(k: Any, subjects: int) -> list[int]:

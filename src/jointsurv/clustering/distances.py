@@ -89,7 +89,13 @@ class Distance:
 
 
 def _dtw(polygons: list[Array], new: int, parallel: bool) -> Array:
-    from dtaidistance import dtw_ndim
+    try:
+        from dtaidistance import dtw_ndim
+    except ImportError as error:
+        raise ImportError(
+            "method='dtw' needs the package dtaidistance, which is in jointsurv's extra 'dtw'. "
+            "Install it with: pip install dtaidistance. method='frechet' needs nothing more."
+        ) from error
 
     if len(polygons) < 2:
         return np.empty(0)

@@ -1,8 +1,4 @@
-"""The mixtures' bases and random effects, all written in one dictionary of columns.
-
-A subject's dictionary is Aᵢ = [functions of time, covariates, marker]. Any class's mean, residual
-or random-effect design is Aᵢ times a small matrix, so the visits are read once, into Aᵢ′Aᵢ.
-"""
+"""The mixtures' functions of time, and the random effects that multiply them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +8,10 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from jointsurv.clustering.trajectories import Trajectories
+from jointsurv.latent.mixture import ClassModel, Problem, Visits
+from jointsurv.latent.sums import Sums
 from jointsurv.numerics import Array
+from jointsurv.numerics.power import PowerTransform
 from jointsurv.numerics.splines import SplineBasis, quantile_knots
 
 KNOTS = 6
@@ -24,42 +23,22 @@ SHAPE_SD = np.array([0.25, 0.05, 0.15])
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
-    """A class's model, with every function of time given by its coefficients on `basis`.
-
-    Attributes
-    ----------
-    name : str
-    basis : callable
-        From times to the dictionary's functions of time.
-    mean : ndarray
-        The class mean is `mean` β.
-    fixed, moving : ndarray
-        The random effects multiply the columns of `fixed` + `moving` β.
-    penalty : ndarray
-        Half of β′ `penalty` β is taken from the log-likelihood.
-    restraint : ndarray
-        So is half of each random effect's variance times this.
-    shared : bool
-        Whether all classes have one covariance of the random effects.
-    """
+class Family(ClassModel):
+    """A class's model, with the `basis` that gives its functions of time."""
 
     name: str
     basis: Callable[[Array], Array]
-    mean: Array
-    fixed: Array
-    moving: Array
-    penalty: Array
-    restraint: Array
-    shared: bool = True
 
-    def gram(self, data: Trajectories) -> Array:
-        """Aᵢ′Aᵢ, with the subject on the last axis."""
-        columns = np.vstack([self.basis(data.time).T, data.covariates.T, data.value])
-        gram = np.empty((len(columns), len(columns), len(data)))
-        for a, column in enumerate(columns):
-            gram[a, a:] = gram[a:, a] = np.add.reduceat(column * columns[a:], data.first, axis=1)
-        return gram
+    def columns(self, data: Trajectories) -> Array:
+        """The functions of time, the covariates and the marker, with a column for each visit."""
+        return np.column_stack([self.basis(data.time), data.covariates, data.value]).T
+
+    def problem(self, data: Trajectories, transform: PowerTransform | None = None) -> Problem:
+        """The data as the engine takes them."""
+        columns = self.columns(data)
+        visits = transform and Visits(transform, columns, data.subject, len(data))
+        sums, design = Sums.of(columns, data.subject, len(data)), data.membership.T.copy()
+        return Problem.of(self, sums, data.weights, design, visits)
 
     def curves(self, beta: Array, time: Array) -> Array:
         """Each class's mean, a column each."""
@@ -73,17 +52,15 @@ def _legendre(degree: int, time: Array) -> Array:
 def polynomial_family(degree: int, effects: int, shared: bool = True) -> Family:
     """Polynomial means, of which the first `effects` coefficients vary between subjects."""
     identity = np.eye(degree + 1)
-    still = np.zeros((degree + 1, effects, degree + 1))
-    basis = partial(_legendre, degree)
     return Family(
-        "polynomial",
-        basis,
-        identity,
-        identity[:, :effects],
-        still,
-        RIDGE * identity,
-        np.zeros(effects),
-        shared,
+        mean=identity,
+        random=identity[:, :effects],
+        random_by_mean=np.zeros((degree + 1, effects, degree + 1)),
+        penalty=RIDGE * identity,
+        variance_penalty=np.zeros(effects),
+        shared=shared,
+        name="polynomial",
+        basis=partial(_legendre, degree),
     )
 
 
@@ -104,14 +81,16 @@ def spline_family(time: Array, *, shape: bool, shared: bool = True) -> Family:
     values, slopes = splines(grid), splines(grid, derivative=1)
     line = expand @ _legendre(1, grid)
     mean = expand @ values
-    fixed = np.pad(line, [(0, 0), (0, 3 * shape)])
-    moving = np.zeros((*fixed.shape, mean.shape[1]))
+    random = np.pad(line, [(0, 0), (0, 3 * shape)])
+    by_mean = np.zeros((*random.shape, mean.shape[1]))
     if shape:
-        moving[:, 2:] = np.stack([mean, expand @ slopes, expand @ (grid[:, None] * slopes)], axis=1)
+        by_mean[:, 2:] = np.stack(
+            [mean, expand @ slopes, expand @ (grid[:, None] * slopes)], axis=1
+        )
     # Curvature is judged against the spacing of the knots, or one very late visit would squeeze
     # the rest into a corner of [0, 1] where every bend is dear.
     bends = np.diff(slopes, axis=0) * np.diff(grid)[:, None] * (len(grid) - 1) ** 1.5
     penalty = ROUGHNESS * bends.T @ bends + RIDGE * np.eye(mean.shape[1])
-    restraint = np.array([0, 0, *SHAPE_SD**-2])[: fixed.shape[1]]
+    variance_penalty = np.array([0, 0, *SHAPE_SD**-2])[: random.shape[1]]
     name = "shape" if shape else "plain"
-    return Family(name, basis, mean, fixed, moving, penalty, restraint, shared)
+    return Family(mean, random, by_mean, penalty, variance_penalty, shared, name, basis)

@@ -12,9 +12,10 @@ from jointsurv.clustering.lloyd import CurveFitter, indicators
 from jointsurv.clustering.partition import Partition, log_squares
 from jointsurv.clustering.trajectories import Trajectories
 from jointsurv.errors import FitError
-from jointsurv.longitudinal.likelihood import Solution, fit_mixed
-from jointsurv.longitudinal.prediction import Measurements, Predictor
+from jointsurv.latent.sums import Sums
+from jointsurv.longitudinal.likelihood import fit_mixed
 from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import shrinkage
 from jointsurv.numerics.parallel import replicate_rng
 from jointsurv.numerics.solvers import Convergence
 
@@ -26,8 +27,8 @@ GRID_POINTS = 20
 class LineEffects:
     """The random effects of a mixed model, with time in standard deviations from its start."""
 
-    solution: Solution
-    degree: int
+    alpha: Array
+    factor: Array  # the effects have covariance σ² factor factor′
     time_sd: float
 
     @classmethod
@@ -36,21 +37,18 @@ class LineEffects:
         time_sd = np.sqrt(np.cov(data.time, aweights=data.weights[data.subject], ddof=0))
         if len(data) < 2 or len(data.time) <= max(len(data), degree + 1):
             raise FitError("There are too few subjects or visits for a mixed model.")
-        rows = _measurements(data, degree, time_sd)
+        powers = np.vander(data.time / time_sd, degree + 1, increasing=True)
         solution = fit_mixed(
-            rows.fixed, rows.random, data.value, data.first, data.weights, restricted=True
+            powers, powers[:, :2], data.value, data.first, data.weights, restricted=True
         )
         solution.convergence.require("mixed model")
-        return cls(solution, degree, time_sd)
+        return cls(solution.alpha, solution.factor, time_sd)
 
     def __call__(self, data: Trajectories) -> Array:
-        rows = _measurements(data, self.degree, self.time_sd)
-        return Predictor(rows, self.solution, history=False).effects
-
-
-def _measurements(data: Trajectories, degree: int, time_sd: float) -> Measurements:
-    powers = np.vander(data.time / time_sd, degree + 1, increasing=True)
-    return Measurements(data.subject, data.time, data.value, powers, powers[:, :2])
+        powers = np.vander(data.time / self.time_sd, len(self.alpha), increasing=True)
+        columns = np.vstack([powers.T[:2], data.value - powers @ self.alpha])
+        grams = Sums.of(columns, data.subject, len(data)).grams.T
+        return np.einsum("abn,bn->na", shrinkage(grams[:2, :2], self.factor)[0], grams[:2, 2])
 
 
 @dataclass(frozen=True, eq=False)

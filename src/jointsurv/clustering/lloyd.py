@@ -6,6 +6,7 @@ import numpy as np
 
 from jointsurv.clustering.families import Family
 from jointsurv.clustering.trajectories import Trajectories
+from jointsurv.latent.sums import Sums
 from jointsurv.numerics import Array
 
 
@@ -21,9 +22,10 @@ class CurveFitter:
 
     @classmethod
     def of(cls, family: Family, data: Trajectories) -> "CurveFitter":
-        gram, size = family.gram(data), len(family.mean)
-        normal = np.kron(family.mean, family.mean).T @ gram[:size, :size].reshape(size * size, -1)
-        return cls(family, normal.T, gram[:size, -1].T @ family.mean, gram[-1, -1], data.weights)
+        grams, mean = Sums.of(family.columns(data), data.subject, len(data)).grams, family.mean
+        normal = grams[:, : len(mean), : len(mean)].reshape(len(data), -1) @ np.kron(mean, mean)
+        cross, total = grams[:, : len(mean), -1] @ mean, grams[:, -1, -1].copy()
+        return cls(family, normal, cross, total, data.weights)
 
     def fit(self, memberships: Array) -> Array:
         """The coefficients of a curve for each row of `memberships`."""

@@ -21,7 +21,7 @@ from jointsurv.errors import (
     listing,
 )
 
-_MIXTURE = {"covariates": "", "starts": 18}
+_MIXTURE = {"covariates": "", "membership": "", "transform": "auto", "starts": 18}
 OPTIONS: dict[str, dict[str, Any]] = {
     "spline_mixture": {**_MIXTURE, "starts": 8, "covariance": "shared", "variant": "best"},
     "partial_mapping": {"linkage": "ward", "printed": False, "stretches": None},
@@ -37,6 +37,7 @@ MIXTURES = ("spline_mixture", "growth_mixture", "gbtm")
 DISTANCES = ("partial_mapping", "dtw", "frechet")
 CHOICES = {
     "covariance": ("shared", "class"),
+    "transform": ("auto", None, "power"),
     "variant": ("best", "plain", "shape"),
     "linkage": ("ward", "complete", "average", "single"),
     "printed": (False, True),
@@ -96,7 +97,13 @@ def prepare(
         )
     starts = options["starts"]
     if method in MIXTURES:
-        return Mixtures(data, _families(method, options, data), starts=starts, seed=seed)
+        families, transform = _families(method, options, data), options["transform"]
+        if transform == "auto" and method != "spline_mixture":
+            transform = None  # a polynomial's coefficients are wanted in the marker's units
+        usual = OPTIONS[method]["starts"]
+        return Mixtures(
+            data, families, starts=starts, seed=seed, fixed_starts=usual, transform=transform
+        )
     if method == "spline_kmeans":
         return CurveMeans(data, starts, seed)
     if method == "kml":

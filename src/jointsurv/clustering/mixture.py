@@ -1,112 +1,226 @@
-"""Fitting a mixture: many short EM runs, then quasi-Newton steps from the best."""
+"""The search for a mixture's highest maximum: many short runs, of which the best go on."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property, partial
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
 
 import numpy as np
 from scipy.special import entr
 
 from jointsurv.clustering.families import Family
-from jointsurv.clustering.likelihood import Evaluation, Parameters, Problem
 from jointsurv.clustering.lloyd import indicators
 from jointsurv.clustering.partition import Partition
 from jointsurv.clustering.starts import Starts
 from jointsurv.clustering.trajectories import Trajectories
+from jointsurv.latent.mixture import Evaluation, Parameters, Problem
+from jointsurv.latent.mixture_fit import approach, maximise, mean_step, run_em
 from jointsurv.numerics import Array
 from jointsurv.numerics.parallel import replicate_rng
+from jointsurv.numerics.power import PowerTransform
 from jointsurv.numerics.solvers import Convergence
 
 MOST_SCREENED = 1000  # subjects on whom the starts are compared
 SAME_CLASS = 0.15  # the share of a class's members over which two runs may differ and be one
 OUT_OF_REACH = 20  # a lead in BIC that the last steps will not overturn
-# Gradients are measured in standard errors, so these hold at any sample size.
-TOLERANCE, ROUGH_TOLERANCE = 1e-3, 0.05
+HOPELESS = 1.0  # the same for each subject, after only two EM steps
+SHORT, LONG = 20, 100  # quasi-Newton steps
 # First standard deviations of level, slope, amplitude, timing and speed; further ones are 0.1.
 FIRST_SD = (0.5, 0.3, 0.1, 0.02, 0.05)
+FEW_VALUES = 10  # distinct values, whose density says too little to choose a transform by
+UNTRANSFORMED = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """A fitted mixture on the standardised scale, which holds no subject's data."""
+
+    family: Family
+    at: Parameters
+    transform: PowerTransform | None
+
+    def problem(self, data: Trajectories) -> Problem:
+        return self.family.problem(data, self.transform)
+
+    def transformed(self, data: Trajectories) -> Trajectories:
+        """The data on the scale on which the classes are normal."""
+        if self.transform is None:
+            return data
+        return replace(data, value=self.transform(data.value, self.at.power)[0])
+
+    def __call__(self, data: Trajectories) -> Array:
+        """Each subject's posterior probability of each class."""
+        problem = self.family.problem(self.transformed(data))
+        return Evaluation(problem, replace(self.at, power=UNTRANSFORMED)).posterior
+
+    def curves(self, time: Array) -> Array:
+        """Each class's median, a column each, which without a transform is its mean."""
+        means = self.family.curves(self.at.beta, time)
+        return means if self.transform is None else self.transform.inverse(means, self.at.power)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A search in progress, with the numbers of the starts that have led to its classes."""
+
+    fit: Evaluation
+    starts: frozenset[int]
+    settled: bool = False
+
+    def advanced(self, steps: int) -> "Run":
+        if self.settled:
+            return self
+        fit, record = approach(self.fit.problem, self.fit.at, steps)
+        return Run(fit, self.starts, record.converged)
 
 
 class Mixtures:
-    """Fits each of `families` with k classes, and keeps the one with the lowest BIC."""
+    """Fits each of `families` with k classes, and keeps the one with the lowest BIC.
+
+    The starts are compared on at most `MOST_SCREENED` subjects, and on the scale that suits a
+    single class. The best is then fitted to everyone, with the transform estimated afresh. The
+    first `fixed_starts` depend on the data alone, and any more on `seed`.
+    """
 
     def __init__(
-        self, data: Trajectories, families: Sequence[Family], *, starts: int, seed: int
+        self,
+        data: Trajectories,
+        families: Sequence[Family],
+        *,
+        starts: int,
+        seed: int,
+        fixed_starts: int = 0,
+        transform: str | None = None,
     ) -> None:
-        self.data, self.n_starts, self.seed = data, starts, seed
-        self.problems = self.screens = [Problem.of(family, data) for family in families]
+        self.data, self.families, self.n_starts, self.seed = data, families, starts, seed
+        self.fixed_starts, self.optional = fixed_starts, transform == "auto"
+        wanted = len(np.unique(data.value)) > FEW_VALUES if self.optional else transform
+        self.transform = PowerTransform.of(data.value) if wanted else None
         self.sample = data
         if len(data) > MOST_SCREENED:
-            chosen = replicate_rng(seed, 0).choice(len(data), MOST_SCREENED, replace=False)
+            # Subjects are in order of their visits and values, so this sample is stratified.
+            chosen = np.linspace(0, len(data) - 1, MOST_SCREENED).astype(int)
             extremes = data.subject[[data.time.argmin(), data.time.argmax()]]
             self.sample = data.take(np.union1d(chosen, extremes))
-            self.screens = [Problem.of(family, self.sample) for family in families]
+        self.sampled = [family.problem(self.sample, self.transform) for family in families]
+        self.whole = dict(enumerate(self.sampled)) if self.sample is data else {}
+        self.pilots = self._one_class_fits()
+        self.power = self.pilots[-1].at.power if self.pilots else UNTRANSFORMED
+        self.screens = [problem.holding(self.power) for problem in self.sampled]
+
+    def _one_class_fits(self) -> list[Evaluation]:
+        """Each family's fit with or without a transform, until one of them can do without."""
+        fits: list[Evaluation] = []
+        everyone = np.ones((1, len(self.sample)))
+        for problem in self.sampled if self.transform else ():
+            power = fits[-1].at.power if fits else UNTRANSFORMED
+            at = _from_memberships(problem.holding(power), everyone)
+            plain = None if fits else approach(problem, at, SHORT)[0]
+            fits.append(
+                self._on_best_scale(problem, plain.at if plain else at, power, plain, SHORT)
+            )
+            if fits[-1].at.power.size == 0:
+                break
+        return fits
 
     @cached_property
     def _starts(self) -> Starts:
-        return Starts(self.sample)
+        if self.transform is None or self.power.size == 0:
+            return Starts(self.sample)
+        return Starts(replace(self.sample, value=self.transform(self.sample.value, self.power)[0]))
 
     def __call__(self, k: int) -> Partition:
-        firsts = [np.ones((1, len(self.sample)))]
+        firsts = [(np.ones((1, len(self.sample))), frozenset([0]))]
         if k > 1:
-            partitions = islice(self._starts(k, replicate_rng(self.seed, k)), self.n_starts)
-            firsts = [indicators(labels, k) for labels in partitions]
-        heats = []
-        for screen in self.screens:
-            heat = _Heat(
-                [run_em(screen, _from_memberships(screen, m), 2) for m in firsts], self.n_starts
+            usual = islice(self._starts(k, replicate_rng(0, k)), self.fixed_starts)
+            further = islice(
+                self._starts(k, replicate_rng(self.seed, k, 1)), self.fixed_starts, None
             )
-            heats.append(heat)
+            partitions = islice(chain(usual, further), self.n_starts)
+            firsts = [(indicators(p, k), frozenset([j])) for j, p in enumerate(partitions)]
+        searches = []
+        for place, screen in enumerate(self.screens):
+            if k == 1 and place == len(self.pilots) - 1:
+                at = replace(self.pilots[place].at, power=UNTRANSFORMED)
+                runs = [Run(Evaluation(screen, at), frozenset([0]))]
+            else:
+                runs = [Run(Evaluation(screen, _from_memberships(screen, m)), s) for m, s in firsts]
+            searches.append(search := _Search(runs, self.n_starts))
             if k > 1:  # The next family starts from the trees, and from this one's best.
-                later = [heat.leader, *heat.distinct[1 : self.n_starts // 4]]
-                firsts = [*firsts[:2], *(run.posterior for run in later)]
+                later = [search.leader, *search.distinct[1 : self.n_starts // 4]]
+                firsts = [*firsts[:2], *((run.fit.posterior, run.starts) for run in later)]
         fits: list[Partition] = []
         to_beat = np.inf
-        for problem, heat in sorted(
-            zip(self.problems, heats, strict=True), key=lambda pair: _bic(pair[1].leader)
-        ):
-            if _bic(heat.leader) <= to_beat + OUT_OF_REACH:
-                winner = heat.winner()
-                fits.append(_partition(*maximise(problem, winner.at)))
-                to_beat = _bic(winner) if fits[-1].convergence.converged else to_beat
+        for place in np.argsort([_bic(search.leader.fit) for search in searches], kind="stable"):
+            if _bic(searches[place].leader.fit) <= to_beat + OUT_OF_REACH:
+                best = searches[place].best()
+                fits.append(self._finish(int(place), best))
+                to_beat = _bic(best.fit) if fits[-1].convergence.converged else to_beat
         return min(fits, key=lambda fit: (not fit.convergence.converged, fit.criteria["bic"]))
 
+    def _finish(self, place: int, run: Run) -> Partition:
+        family, at = self.families[place], run.fit.at
+        if len(at.beta) == 1 and place < len(self.pilots):
+            at = self.pilots[place].at
+        elif self.transform is not None:  # Classes can pass for skewness, so each k has its own.
+            plain = None if self.power.size else run.fit
+            at = self._on_best_scale(self.sampled[place], at, self.power, plain, LONG).at
+        if place not in self.whole:
+            self.whole[place] = family.problem(self.data, self.transform)
+        fit, convergence = maximise(self.whole[place], at)
+        mixture = Mixture(family, fit.at, self.transform if at.power.size else None)
+        return _partition(mixture, fit, convergence, len(run.starts))
 
-class _Heat:
-    """One family's short EM runs, of which the best few have climbed a little further."""
+    def _on_best_scale(
+        self, problem: Problem, at: Parameters, power: Array, plain: Evaluation | None, steps: int
+    ) -> Evaluation:
+        """The fit with a free transform, or if that is optional and has a higher BIC, with none.
 
-    def __init__(self, runs: list[Evaluation], n_starts: int) -> None:
-        has_shape = runs[0].problem.family.name == "shape"
+        `at` suits the transform `power`, and `plain` is any fit already made without one.
+        """
+        free = approach(problem, replace(at, power=power if power.size else np.zeros(2)), steps)[0]
+        if not self.optional:
+            return free
+        if plain is None:
+            plain = Evaluation(problem, run_em(problem, replace(free.at, power=UNTRANSFORMED), 2))
+            if _bic(plain) - _bic(free) < HOPELESS * len(problem.counts):
+                plain = approach(problem, plain.at, SHORT)[0]
+        return min(plain, free, key=_bic)
+
+
+class _Search:
+    """One family's short EM runs, of which the best few have gone a little further."""
+
+    def __init__(self, runs: list[Run], n_starts: int) -> None:
+        has_shape = runs[0].fit.problem.model.random_by_mean.any()
         self.distinct = _ranked(runs)
         chosen = self.distinct[: max(2, n_starts // (6 if has_shape else 3))]
-        self.climbs = [_climb(run, 20) for run in chosen]
-        self.leader = _ranked([run for run, _ in self.climbs])[0]
+        self.advanced = [run.advanced(SHORT) for run in chosen]
+        self.leader = _ranked(self.advanced)[0]
         # With effects on shape, starts that begin with the same classes may end far apart.
-        self.reserves = [run for run in runs if has_shape and run not in chosen]
+        taken = [run.fit for run in chosen]
+        self.reserves = [run for run in runs if has_shape and run.fit not in taken]
 
-    def winner(self) -> Evaluation:
+    def best(self) -> Run:
         """The best run, once all that might still overtake the leader have finished."""
-        climbs = self.climbs
-        if not all(record.converged for _, record in climbs):
-            climbs = climbs + [_climb(run, 20) for run in self.reserves]
-        lead = max(run.objective for run, _ in climbs)
-        close = [climb for climb in climbs if 2 * (lead - climb[0].objective) <= OUT_OF_REACH]
-        ends = [
-            r if record.converged or len(close) == 1 else _climb(r, 100)[0] for r, record in close
-        ]
-        return _ranked(ends)[0]
+        runs = self.advanced
+        if not all(run.settled for run in runs):
+            runs = runs + [run.advanced(SHORT) for run in self.reserves]
+        lead = max(run.fit.objective for run in runs)
+        close = [run for run in runs if 2 * (lead - run.fit.objective) <= OUT_OF_REACH]
+        return _ranked([run.advanced(LONG) for run in close] if close[1:] else close)[0]
 
 
-def _climb(run: Evaluation, most: int) -> tuple[Evaluation, Convergence]:
-    return maximise(run.problem, run.at, ROUGH_TOLERANCE, most)
-
-
-def _ranked(runs: list[Evaluation]) -> list[Evaluation]:
-    """The runs from best to worst, less those that repeat a better run's classes."""
-    kept: list[Evaluation] = []
+def _ranked(runs: list[Run]) -> list[Run]:
+    """The runs from best to worst, with those that repeat a better run's classes merged into it."""
+    kept: list[Run] = []
     # Rounding keeps the last bits of two runs that met from deciding between them.
-    for run in sorted(runs, key=lambda run: -round(run.objective, 6)):
-        if not any(_same_classes(run.posterior, better.posterior) for better in kept):
+    for run in sorted(runs, key=lambda run: -round(run.fit.objective, 6)):
+        for place, better in enumerate(kept):
+            if _same_classes(run.fit.posterior, better.fit.posterior):
+                kept[place] = replace(better, starts=better.starts | run.starts)
+                break
+        else:
             kept.append(run)
     return kept
 
@@ -117,95 +231,38 @@ def _same_classes(first: Array, second: Array) -> bool:
 
 
 def _from_memberships(problem: Problem, memberships: Array) -> Parameters:
-    family, k = problem.family, len(memberships)
-    sd = np.array([*FIRST_SD, *[0.1] * family.fixed.shape[1]][: family.fixed.shape[1]])
+    """The parameters after a few EM steps that start from these class probabilities."""
+    model, k = problem.model, len(memberships)
+    effects = model.random.shape[1]
+    sd = np.array([*FIRST_SD, *[0.1] * effects][:effects])
     at = Parameters(
-        logits=np.zeros(k),
-        beta=np.zeros((k, family.mean.shape[1])),
-        gamma=np.zeros(problem.pattern.shape[1] - len(family.mean) - 1),
-        root=np.tile(np.diag(sd), (1 if family.shared else k, 1, 1)),
+        logits=np.zeros((k, len(problem.design))),
+        beta=np.zeros((k, model.mean.shape[1])),
+        gamma=np.zeros(problem.pattern.shape[1] - len(model.mean) - 1),
+        root=np.tile(np.diag(sd), (1 if model.shared else k, 1, 1)),
         log_sigma=np.array(np.log(0.3)),
+        power=UNTRANSFORMED,
     )
     # A trace of everyone in every class gives each a sensible mean where it has no visits.
     memberships = memberships + 1e-6
-    at = Evaluation(problem, at, memberships, with_normal=True).mean_step()
-    for _ in range(2):
-        at = Evaluation(problem, at, memberships, with_normal=True).em_step()
-    return at
-
-
-def run_em(problem: Problem, at: Parameters, steps: int) -> Evaluation:
-    """The likelihood after some EM steps."""
-    for _ in range(steps):
-        at = Evaluation(problem, at, with_normal=True).em_step()
-    return Evaluation(problem, at)
-
-
-def maximise(
-    problem: Problem, at: Parameters, tolerance: float = TOLERANCE, most: int = 1000
-) -> tuple[Evaluation, Convergence]:
-    """Climb by L-BFGS, in coordinates that are rescaled by the information every 100 steps."""
-    from scipy.optimize import minimize
-
-    iterations = evaluations = 0
-    while True:
-        scaling = Evaluation(problem, at, with_normal=True).scaling()
-        options = {"gtol": tolerance, "ftol": 0, "maxcor": 30, "maxiter": min(100, most)}
-        found = minimize(
-            partial(_downhill, problem, at, scaling),
-            np.zeros(len(scaling)),
-            jac=True,
-            method="L-BFGS-B",
-            options=options,
-        )
-        at = at.like(at.flat() + scaling @ found.x)
-        iterations, evaluations = iterations + max(found.nit, 1), evaluations + found.nfev
-        steepest = float(np.abs(found.jac).max())
-        if steepest <= tolerance or found.nit <= 1 or iterations >= most:
-            break
-    converged = steepest <= max(tolerance, ROUGH_TOLERANCE)
-    stop = (
-        "the iteration limit was reached" if iterations >= most else "no step raises the likelihood"
-    )
-    message = "the gradient vanished" if converged else stop
-    return Evaluation(problem, at), Convergence(
-        converged, iterations, evaluations, steepest, message
-    )
-
-
-def _downhill(problem: Problem, at: Parameters, scaling: Array, step: Array) -> tuple[float, Array]:
-    with np.errstate(all="ignore"):
-        here = Evaluation(problem, at.like(at.flat() + scaling @ step))
-        gradient = here.gradient().flat() @ scaling
-    if not np.isfinite(here.objective + gradient.sum()):
-        return 1e30, np.zeros(len(step))  # a line search steps back from this, but not from NaN
-    return -here.objective, -gradient
-
-
-def _free_parameters(at: Parameters) -> int:
-    covariances, effects = at.root.shape[:2]
-    # The proportions have one fewer than the classes, and σ makes it up.
-    return (
-        len(at.logits) + at.beta.size + at.gamma.size + covariances * effects * (effects + 1) // 2
-    )
+    at = mean_step(Evaluation(problem, at, memberships, with_normal=True))
+    return run_em(problem, run_em(problem, at, 2, memberships), 2)
 
 
 def _bic(fit: Evaluation) -> float:
-    return -2 * fit.loglik + _free_parameters(fit.at) * np.log(len(fit.problem.counts))
+    return -2 * fit.loglik + fit.at.count * np.log(len(fit.problem.counts))
 
 
-def _partition(fit: Evaluation, convergence: Convergence) -> Partition:
-    at, problem, free, bic = fit.at, fit.problem, _free_parameters(fit.at), _bic(fit)
-    entropy = float(entr(fit.posterior).sum(axis=0) @ problem.weights)
-    criteria = {"loglik": fit.loglik, "parameters": free, "bic": bic, "icl": bic + 2 * entropy}
-    if at.root.size and np.linalg.svd(at.root, compute_uv=False).min() < 1e-3 * np.sqrt(
-        fit.variance
-    ):
+def _partition(
+    mixture: Mixture, fit: Evaluation, convergence: Convergence, reached: int
+) -> Partition:
+    at, bic = fit.at, _bic(fit)
+    entropy = float(entr(fit.posterior).sum(axis=0) @ fit.problem.weights)
+    criteria = {"loglik": fit.loglik, "parameters": at.count, "bic": bic, "icl": bic + 2 * entropy}
+    least_sd = np.linalg.svd(at.root, compute_uv=False).min(initial=np.inf)
+    if least_sd < 1e-3 * np.sqrt(fit.variance):
         convergence = replace(convergence, boundary=("covariance of the random effects",))
-    dispersion = -2 * fit.loglik / (problem.weights @ problem.counts)
-    assign = partial(_posterior, problem.family, at)
-    return Partition(fit.posterior, assign, dispersion, convergence, criteria, fit)
-
-
-def _posterior(family: Family, at: Parameters, data: Trajectories) -> Array:
-    return Evaluation(Problem.of(family, data), at).posterior
+    dispersion = -2 * fit.loglik / fit.visits
+    return Partition(
+        fit.posterior, mixture, dispersion, convergence, criteria | {"reached": reached}
+    )

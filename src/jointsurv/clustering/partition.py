@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jointsurv.clustering.likelihood import Evaluation
 from jointsurv.clustering.trajectories import Trajectories
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
@@ -21,13 +20,12 @@ class Partition:
     memberships : ndarray
         A row for each cluster, of probabilities or of zeros and ones.
     assign : callable
-        The same for new subjects.
+        The same for new subjects. For a mixture it is a `Mixture`.
     dispersion : float
         The logarithm of the spread within clusters, which the gap statistic compares.
     convergence : Convergence
     criteria : dict
         Numbers for the table that compares values of k.
-    mixture : Evaluation, optional
     notes : tuple of str
         For the summary.
     """
@@ -37,7 +35,6 @@ class Partition:
     dispersion: float
     convergence: Convergence
     criteria: dict[str, float] = field(default_factory=dict)
-    mixture: Evaluation | None = None
     notes: tuple[str, ...] = ()
 
     @property

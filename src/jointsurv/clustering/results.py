@@ -1,6 +1,5 @@
 """The result of `cluster`."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -9,23 +8,23 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
-from scipy.special import entr
 
-from jointsurv.clustering.choice import DISTINCT
-from jointsurv.clustering.families import spline_family
-from jointsurv.clustering.lloyd import CurveFitter
+from jointsurv.clustering.continuum import DISTINCT
+from jointsurv.clustering.model import ClusterModel, most_probable
 from jointsurv.clustering.partition import Partition
 from jointsurv.clustering.trajectories import RESOLUTION, Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.times import read_times
-from jointsurv.errors import listing
+from jointsurv.errors import checks_keywords, listing
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
+from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Summarised
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
 from jointsurv.report.summary import Summary
 
 FEW = 5  # subjects, below which a cluster may be no more than outliers
+SUPPORT = 3  # members whose visits must reach a time, for a curve to be shown there
 SAME_CURVE = 0.01  # standard deviations of the marker
 
 # A bootstrap replicate asks for one refit twice when a clustering is both `by` and `strata`.
@@ -33,14 +32,12 @@ _LAST_REFIT: WeakKeyDictionary["Clustering", "Clustering"] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterCall:
-    """The arguments of a call of `cluster`, but for k."""
+class Evidence:
+    """How k was chosen: a row for each that was tried, the criterion, and the starts for each."""
 
-    marker: str
-    method: str
+    table: pd.DataFrame
     criterion: str
-    seed: int
-    options: Mapping[str, Any]
+    starts: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,65 +46,74 @@ class Clustering(Summarised):
 
     Attributes
     ----------
-    criteria : DataFrame
-        The evidence on each k that was tried. A fit that did not converge, or whose `smallest`
-        cluster is empty, is passed over when there is another to choose.
+    call : Call
+    model : ClusterModel
+        What places new subjects and draws the curves.
+    cohort : Cohort
+        The subjects of the fit.
     """
 
+    call: Call
+    model: ClusterModel
     cohort: Cohort
-    call: ClusterCall
-    reader: Reader
     data: Trajectories
     partition: Partition
-    order: Array  # the partition's row for each cluster
-    means: Callable[[Array], Array]  # the partition's curves, on the standardised scale
-    criteria: pd.DataFrame
+    evidence: Evidence
 
     @classmethod
     def of(
         cls,
         cohort: Cohort,
-        call: ClusterCall,
+        call: Call,
         reader: Reader,
         data: Trajectories,
         partition: Partition,
-        criteria: pd.DataFrame,
+        evidence: Evidence,
     ) -> Self:
         """Put a partition in order, and draw a smooth curve through each of its clusters."""
-        fitter = CurveFitter.of(spline_family(data.time, shape=False), data)
-        means = partial(fitter.family.curves, fitter.fit(partition.memberships))
-        return cls(
-            cohort, call, reader, data, partition, by_level(partition, data), means, criteria
-        )
+        model = ClusterModel.of(reader, data, partition)
+        return cls(call, model, cohort, data, partition, evidence)
 
     @property
     def name(self) -> str:
         """The marker, as the call wrote it."""
-        return self.reader.marker.text
+        return self.model.reader.marker.text
 
     @property
     def k(self) -> int:
         """The number of clusters."""
-        return len(self.order)
+        return len(self.model.order)
+
+    @property
+    def criteria(self) -> pd.DataFrame:
+        """The evidence on each k that was tried.
+
+        A fit that did not converge, or whose `smallest` cluster is empty, is passed over when
+        there is another to choose. For a mixture, `reached` counts the starts that led to its
+        classes.
+        """
+        return self.evidence.table
 
     @property
     def _clusters(self) -> pd.Index:
-        return pd.RangeIndex(1, self.k + 1, name="cluster")
+        return self.model.clusters
+
+    @property
+    def _memberships(self) -> Array:
+        return self.partition.memberships[self.model.order]
 
     @property
     def probabilities(self) -> pd.DataFrame:
         """Each subject's probability of each cluster, which only in a mixture is not 0 or 1."""
-        return self._by_id(self.cohort, self.data, self.partition.memberships)
-
-    def _by_id(self, cohort: Cohort, data: Trajectories, memberships: Array) -> pd.DataFrame:
-        table = np.full((len(cohort), self.k), np.nan)
-        table[data.position] = memberships[self.order].T
-        return pd.DataFrame(table, cohort.ids, self._clusters)
+        return self.model.by_id(self.cohort, self.data, self._memberships)
 
     @property
     def labels(self) -> pd.Series:
-        """Each subject's most probable cluster, by id; missing for those in `unused`."""
-        return _most_probable(self.probabilities)
+        """Each subject's most probable cluster, by id; missing for those in `unused`.
+
+        The labels 1 to k are ordered categories, so a formula gives each its own effect.
+        """
+        return most_probable(self.probabilities)
 
     @property
     def unused(self) -> pd.Series:
@@ -121,19 +127,15 @@ class Clustering(Summarised):
 
         It is NaN for one cluster, and for methods that give no probabilities.
         """
-        if self.k == 1 or self.partition.mixture is None:
-            return np.nan
-        doubt = np.average(entr(self.partition.memberships).sum(axis=0), weights=self.data.weights)
-        return float(1 - doubt / np.log(self.k))
+        return np.nan
 
     @property
     def convergence(self) -> Convergence:
         """The solver's record, whose `boundary` also names empty and duplicate clusters."""
         record = self.partition.convergence
-        empty = [
-            f"empty cluster {g}" for g in self._clusters[self.partition.counts[self.order] == 0]
-        ]
-        curves = self.means(np.quantile(self.data.time, np.linspace(0, 1, 21)))[:, self.order]
+        empty = [f"empty cluster {g}" for g in self._clusters[self._counts == 0]]
+        times = np.quantile(self.data.time, np.linspace(0, 1, 21))
+        curves = self.model.means(times)[:, self.model.order]
         same = [
             f"duplicate clusters {g + 1} and {h + 1}"
             for g, h in combinations(range(self.k), 2)
@@ -144,31 +146,36 @@ class Clustering(Summarised):
     @property
     def _codes(self) -> Array:
         """The cluster of each subject of `data`, from zero."""
-        return self.partition.memberships[self.order].argmax(axis=0)
+        return self._memberships.argmax(axis=0)
 
+    @property
+    def _counts(self) -> Array:
+        return np.bincount(self._codes, minlength=self.k)
+
+    @checks_keywords
     def curves(self, times: Any = None) -> pd.DataFrame:
-        """Each cluster's mean curve, a column each, at the mean of any covariates.
+        """Each cluster's curve, a column each, at the mean of any covariates.
 
-        A mixture's curves are its class means. The other methods' are smooth least-squares
-        curves through the members' visits.
+        A mixture's curves are its class means, which a transform takes back to medians. The
+        other methods' are smooth least-squares curves through the members' visits. All are on
+        the marker's own scale, and level off where they would leave the range of its values.
 
         Parameters
         ----------
         times : array_like, optional
-            By default 101 times across the cohort's visits, with each curve NaN outside its own
-            members' visits. At times that are given, curves are extrapolated as far as needed.
+            By default 101 times across the cohort's visits, with each curve NaN before three of
+            its members have been seen, and after all but two have left. At times that are given,
+            curves are extrapolated as far as needed.
         """
-        reader, data = self.reader, self.data
-        grid = reader.start + reader.span * np.linspace(0, 1, 101)
-        at = grid if times is None else read_times(times)
-        scaled = (at - reader.start) / reader.span
-        values = reader.centre + reader.spread * self.means(scaled)[:, self.order]
+        reader, data, grid = self.model.reader, self.data, np.linspace(0, 1, 101)
+        at = reader.start + reader.span * grid if times is None else read_times(times)
+        values = self.model.curves(at)
         for g in range(self.k) if times is None else ():
-            seen = data.time[self._codes[data.subject] == g]
-            outside = (scaled < seen.min(initial=2) - RESOLUTION) | (
-                scaled > seen.max(initial=-1) + RESOLUTION
-            )
-            values[outside, g] = np.nan
+            members = self._codes == g
+            entered = (data.time[data.first][members, None] <= grid + RESOLUTION).sum(axis=0)
+            staying = (data.last_time[members, None] >= grid - RESOLUTION).sum(axis=0)
+            needed = SUPPORT if members.sum() >= FEW else 1
+            values[np.minimum(entered, staying) < needed, g] = np.nan
         return pd.DataFrame(values, pd.Index(at, name=self.cohort.roles.time), self._clusters)
 
     @property
@@ -178,9 +185,9 @@ class Clustering(Summarised):
         Clusters that differ mainly here may be clusters of drop-out, not of trajectories. The
         share and the means use the sampling weights.
         """
-        data, reader, codes = self.data, self.reader, self._codes
+        data, reader, codes = self.data, self.model.reader, self._codes
         mass = np.bincount(codes, data.weights, self.k)
-        columns = {"subjects": np.bincount(codes, minlength=self.k), "share": mass / mass.sum()}
+        columns = {"subjects": self._counts, "share": mass / mass.sum()}
         last = reader.start + reader.span * data.last_time
         for name, values in (("visits", data.counts), ("last_visit", last)):
             total = np.bincount(codes, data.weights * values, self.k)
@@ -202,28 +209,25 @@ class Clustering(Summarised):
             By id, the `cluster` and a column of probabilities for each. The row is missing for a
             subject who was never measured.
         """
-        require_cohort(cohort, self.cohort)
-        data = self.reader(cohort)
-        table = self._by_id(cohort, data, self.partition.assign(data))
-        return pd.concat([_most_probable(table), table], axis=1)
+        return self.model.classify(cohort)
 
-    def refit(self, cohort: Cohort) -> "Clustering":
-        """The same method on another cohort, with the same k.
+    def refit(self, cohort: Cohort, **changes: Any) -> "Clustering":
+        """The same call on another cohort, with the same k, or with the options in `changes`.
 
         k is not chosen again, because a resample's repeated subjects look like small clusters.
         """
-        from jointsurv.clustering.cluster import cluster
-
         require_cohort(cohort)
-        last, call = _LAST_REFIT.get(self), self.call
-        if last is None or last.cohort is not cohort:
-            # A parametric bootstrap's cohort holds the marker itself, in a column named after it.
-            marker = f"`{self.name}`" if self.name in cohort.visits else call.marker
-            last = _LAST_REFIT[self] = cluster(
-                cohort, marker, k=self.k, method=call.method, seed=call.seed, **call.options
-            )
-        return last
+        last = _LAST_REFIT.get(self)
+        if last is not None and last.cohort is cohort and not changes:
+            return last
+        # A parametric bootstrap's cohort holds the marker itself, in a column named after it.
+        marker = {"marker": f"`{self.name}`"} if self.name in cohort.visits else {}
+        fit: Clustering = self.call.on(cohort, **marker | changes)
+        if not changes:
+            _LAST_REFIT[self] = fit
+        return fit
 
+    @checks_keywords
     def stability(
         self,
         replicates: int = 100,
@@ -253,9 +257,9 @@ class Clustering(Summarised):
 
     def _jaccard(self, resample: Cohort) -> pd.Series:
         once = np.unique(resample.lineage, return_index=True)[1]
-        original = pd.Series(self.labels.to_numpy(), self.cohort.lineage).groupby(level=0).first()
-        before = original[resample.lineage[once]].fillna(0).to_numpy(int)
-        after = self.refit(resample).labels.iloc[once].fillna(0).to_numpy(int)
+        original = pd.Series(_numbers(self.labels), self.cohort.lineage).groupby(level=0).max()
+        before = original[resample.lineage[once]].to_numpy()
+        after = _numbers(self.refit(resample).labels)[once]
         both = np.zeros((self.k + 1, self.k + 1))
         np.add.at(both, (before, after), resample.weights[once])
         both = both[1:, 1:]
@@ -273,16 +277,12 @@ class Clustering(Summarised):
         tables = {"": self.follow_up}
         if len(self.criteria) > 1:
             shown = self.criteria.drop(columns="converged")
-            tables[f"Choice of k, by the criterion {self.call.criterion!r}"] = shown
-        title = f"Clusters of {self.name} ({self.call.method}): k = {self.k}"
+            tables[f"Choice of k, by the criterion {self.evidence.criterion!r}"] = shown
+        title = f"Clusters of {self.name} ({self.call.options['method']}): k = {self.k}"
         return Summary(title, facts, tables, self._notes())
 
     def _notes(self) -> tuple[str, ...]:
-        notes, criteria, counts = (
-            list(self.partition.notes),
-            self.criteria,
-            self.partition.counts[self.order],
-        )
+        notes, criteria, counts = list(self.partition.notes), self.criteria, self._counts
         if faults := [name for name in self.convergence.boundary if "cluster" in name]:
             notes.append(f"The data do not support {self.k} clusters: {'; '.join(faults)}.")
         if len(few := self._clusters[(counts > 0) & (counts < FEW)]):
@@ -299,27 +299,19 @@ class Clustering(Summarised):
             notes.append("The largest k that was tried was chosen; a larger one may be better.")
         return tuple(notes)
 
-    def plot(self, **options: Any) -> Any:
-        """Draw the trajectories and mean curve of each cluster, and return the axes.
+    @checks_keywords
+    def plot(self, *, ax: Any = None, most: int = 100) -> Any:
+        """Draw the trajectories and curve of each cluster, and return the axes.
 
-        `most=` is the number of subjects drawn in a cluster, and `ax=` puts all on one panel.
+        `most` is the number of subjects drawn in a cluster, and `ax` puts all on one panel.
         """
-        from jointsurv.report.clustering import trajectories_by_cluster
+        from jointsurv.clustering import plots
 
-        return trajectories_by_cluster(self, **options)
-
-
-def by_level(partition: Partition, data: Trajectories) -> Array:
-    """The partition's rows, by their members' mean height above the curve through everyone."""
-    fitter = CurveFitter.of(spline_family(data.time, shape=False), data)
-    pooled = fitter.family.curves(fitter.fit(np.ones((1, len(data)))), data.time)[:, 0]
-    shares = partition.memberships * data.weights
-    height = shares @ np.add.reduceat(data.value - pooled, data.first)
-    height /= np.maximum(shares @ data.counts, 1e-300)
-    return np.lexsort((height.round(9), partition.counts == 0))
+        visits = plots.labelled_visits(self.cohort, self.model.reader.marker, self.labels)
+        titles = self.cohort.axis.label, self.name
+        return plots.trajectories_by_cluster(visits, self.curves(), titles, ax=ax, most=most)
 
 
-def _most_probable(probabilities: pd.DataFrame) -> pd.Series:
-    table = probabilities.to_numpy()
-    labels = pd.Series(table.argmax(axis=1) + 1, probabilities.index, "Int64", name="cluster")
-    return labels.mask(np.isnan(table[:, 0]))
+def _numbers(labels: pd.Series) -> Array:
+    """The labels as whole numbers, with zero for none."""
+    return labels.cat.codes.to_numpy(int) + 1

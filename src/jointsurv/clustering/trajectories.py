@@ -2,12 +2,23 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from jointsurv.cohort.axis import TimeAxis
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Design, build_design
-from jointsurv.cohort.formulas import Expression, measurements, parse, parse_expression, visit_rows
+from jointsurv.cohort.formulas import (
+    Expression,
+    Rows,
+    learn,
+    measurements,
+    parse,
+    parse_expression,
+    subject_rows,
+    visit_rows,
+)
 from jointsurv.errors import DataError, FormulaError
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import require_independent, rows_of
@@ -30,6 +41,7 @@ class Trajectories:
     time: Array
     value: Array
     covariates: Array
+    membership: Array  # by subject, the terms of the class probabilities, the intercept first
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -52,7 +64,8 @@ class Trajectories:
         counts, weights = self.counts[subjects], self.weights[subjects]
         rows = rows_of(self.counts, subjects)
         visits = self.time[rows], self.value[rows], self.covariates[rows]
-        return Trajectories(self.position[subjects], counts, weights / weights.mean(), *visits)
+        position, membership = self.position[subjects], self.membership[subjects]
+        return Trajectories(position, counts, weights / weights.mean(), *visits, membership)
 
     def with_distinct_times(self) -> "Trajectories":
         """Measurements that share a subject and a time, replaced by their mean."""
@@ -76,68 +89,104 @@ class Trajectories:
 
 
 @dataclass(frozen=True, eq=False)
+class Terms:
+    """A formula's columns, with the centre and spread that standardise each."""
+
+    design: Design
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(
+        cls, option: str, text: str, rows: Rows, weights: Array, given: dict[str, Array]
+    ) -> Self:
+        """Learn the terms, which must add something to an intercept and the `given` columns."""
+        formula = parse(text)
+        if formula.response:
+            raise FormulaError(f"{option}={text!r} should list terms only, with no response.")
+        design, matrix = build_design(formula, rows, baseline=True)
+        columns = np.column_stack([np.ones(rows.size), *given.values(), matrix])
+        names = ["Intercept", *given, *design.names]
+        require_independent(columns.T @ columns, names, "covariate", 1e-14)
+        return cls(design, *_centre_and_spread(matrix, weights))
+
+    def __call__(self, rows: Rows) -> Array:
+        return _snap((self.design.matrix(rows) - self.centre) / self.spread)
+
+
+def _centre_and_spread(columns: Array, weights: Array) -> tuple[Array, Array]:
+    centre = weights @ columns / weights.sum()
+    return centre, np.sqrt(weights @ (columns - centre) ** 2 / weights.sum())
+
+
+def _measured_subjects(cohort: Cohort, position: Array) -> Rows:
+    rows = subject_rows(cohort)
+    return replace(
+        rows,
+        column=lambda name: rows.column(name)[position],
+        size=len(position),
+        ids=lambda places: rows.ids(position[places]),
+    )
+
+
+@dataclass(frozen=True, eq=False)
 class Reader:
     """How a cohort's columns become `Trajectories`: time on [0, 1], the rest standardised."""
 
+    axis: TimeAxis
     marker: Expression
-    design: Design
+    covariates: Terms
+    membership: Terms
     start: float
     span: float
     time_sd: float  # on the scale of [0, 1]
     centre: float
     spread: float
-    covariate_centre: Array
-    covariate_spread: Array
 
     @classmethod
-    def of(cls, cohort: Cohort, marker: str, covariates: str = "") -> "Reader":
+    def of(cls, cohort: Cohort, marker: str, covariates: str = "", membership: str = "") -> Self:
         """Learn the scales from a cohort, and refuse one that has no trajectories."""
-        expression, formula = parse_expression(marker), parse(covariates)
-        if formula.response:
-            raise FormulaError(f"covariates={covariates!r} should list terms only, with no '~'.")
+        expression = learn(parse_expression(marker), cohort)
         visits, value = measurements(expression, cohort)
-        time, weights = cohort.visit_time[visits], cohort.weights[cohort.visit_subject[visits]]
-        if not ((np.diff(cohort.visit_subject[visits]) == 0) & (np.diff(time) > 0)).any():
+        time, subject = cohort.visit_time[visits], cohort.visit_subject[visits]
+        if not ((np.diff(subject) == 0) & (np.diff(time) > 0)).any():
             raise DataError(
                 f"Nobody has {marker!r} at two different times, so it has no trajectory."
             )
-        design, matrix = build_design(formula, visit_rows(cohort, visits), baseline=True)
-        columns = np.column_stack([time, value, matrix])
-        centre = np.average(columns, axis=0, weights=weights)
-        spread = np.sqrt(np.average((columns - centre) ** 2, axis=0, weights=weights))
+        weights, position = cohort.weights[subject], np.unique(subject)
+        centre, spread = _centre_and_spread(np.column_stack([time, value]), weights)
         if spread[1] <= 1e-13 * abs(centre[1]):
             raise DataError(f"{marker!r} has the same value at every visit.")
-        fixed = np.column_stack([np.ones(len(time)), time - centre[0], matrix])
-        names = ["Intercept", str(cohort.roles.time), *design.names]
-        require_independent(fixed.T @ fixed, names, "covariate", 1e-14)
-        span = np.ptp(time)
+        trend = {str(cohort.roles.time): time - centre[0]}
+        subjects = _measured_subjects(cohort, position)
         return cls(
+            cohort.axis,
             expression,
-            design,
+            Terms.of("covariates", covariates, visit_rows(cohort, visits), weights, trend),
+            Terms.of("membership", membership, subjects, cohort.weights[position], {}),
             start=time.min(),
-            span=span,
-            time_sd=float(_snap(spread[0] / span)),
+            span=np.ptp(time),
+            time_sd=float(_snap(spread[0] / np.ptp(time))),
             centre=centre[1],
             spread=spread[1],
-            covariate_centre=centre[2:],
-            covariate_spread=spread[2:],
         )
 
     def __call__(self, cohort: Cohort) -> Trajectories:
         visits, value = measurements(self.marker, cohort)
         subject, time = cohort.visit_subject[visits], cohort.visit_time[visits]
-        covariates = self.design.matrix(visit_rows(cohort, visits))
         rows = np.lexsort((value, time, subject))
         position, counts = np.unique(subject, return_counts=True)
+        membership = self.membership(_measured_subjects(cohort, position))
         data = Trajectories(
             position,
             counts,
             cohort.weights[position],
             _snap((time[rows] - self.start) / self.span),
             _snap((value[rows] - self.centre) / self.spread),
-            _snap((covariates[rows] - self.covariate_centre) / self.covariate_spread),
+            self.covariates(visit_rows(cohort, visits))[rows],
+            np.column_stack([np.ones(len(position)), membership]),
         )
-        # Random starts pick subjects by place, so the order must owe nothing to ids or to units.
-        keys = (data.value**2, data.value * data.time, data.value, data.time)
+        # Starts pick subjects by place, so the order must owe nothing to ids or to units.
+        keys = (*data.covariates.T, data.value**2, data.value * data.time, data.value, data.time)
         sums = [np.add.reduceat(key, data.first) for key in keys]
-        return data.take(np.lexsort([data.weights, *sums, counts]))
+        return data.take(np.lexsort([*membership.T, data.weights, *sums, counts]))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +34,10 @@ class Sums:
         """
         if (np.diff(subject) < 0).any():
             raise ValueError("The visits must be sorted by subject.")
-        columns, counts = np.ascontiguousarray(columns, float), np.bincount(subject, minlength=size)
-        measured = np.flatnonzero(counts)
-        first = (np.cumsum(counts) - counts)[measured]
-        grams = np.zeros((size, len(columns), len(columns)))
-        for a, column in enumerate(columns):
-            products = np.add.reduceat(column * columns[a:], first, axis=1).T
-            grams[measured, a, a:] = grams[measured, a:, a] = products
-        return cls(grams, counts)
+        counts = np.bincount(subject, minlength=size)
+        if len(counts) > size or columns.shape[1] != len(subject):
+            raise ValueError("Each visit needs a subject, at a position below `size`.")
+        return cls(_grams(np.ascontiguousarray(columns.T, float), counts), counts)
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -48,3 +45,17 @@ class Sums:
     def take(self, positions: Array | slice) -> Self:
         """The sums of some subjects, in the order given."""
         return type(self)(self.grams[positions], self.counts[positions])
+
+
+@compiled(nogil=True)
+def _grams(visits: Array, counts: Array) -> Array:
+    width, start = visits.shape[1], 0
+    grams = np.zeros((len(counts), width, width))
+    for i in range(len(counts)):
+        for j in range(start, start + counts[i]):
+            for a in range(width):
+                if visits[j, a] != 0:  # as most of a spline basis is
+                    for b in range(width):
+                        grams[i, a, b] += visits[j, a] * visits[j, b]
+        start += counts[i]
+    return grams

@@ -38,21 +38,6 @@ def _whiten(square: Array, right: Array) -> tuple[Array, Array]:
     return right, log_det
 
 
-def shrinkage(gram: Array, factor: Array | None = None) -> tuple[Array, Array]:
-    """K = (Ψ⁻¹ + G)⁻¹ and log|I + ΨG| for each G, where Ψ = `factor` `factor`′ may be singular.
-
-    With G = Z′Z, K·Z′(y - Xα) is the predicted random effect and σ²K its conditional covariance.
-    Without a factor, Ψ is the identity.
-    """
-    size, count = gram.shape[1:]
-    if factor is None:
-        factor, square = np.eye(size), gram.copy()
-    else:
-        square = (np.kron(factor.T, factor.T) @ gram.reshape(size**2, count)).reshape(gram.shape)
-    solved, log_det = _whiten(square, np.repeat(factor.T[:, :, None], count, axis=2))
-    return _inner(solved, solved), log_det
-
-
 def _decompose(z: Array, columns: Array, first: Array, counts: Array) -> tuple[Array, Array]:
     """[R S] for each subject and E′, by modified Gram–Schmidt within every subject at once."""
     left = np.vstack([z, columns])

@@ -10,9 +10,10 @@ import numpy as np
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.design import Design
 from jointsurv.cohort.formulas import Expression, measurements, visit_rows
-from jointsurv.longitudinal.likelihood import Solution, shrinkage, weight_derivatives
+from jointsurv.longitudinal.likelihood import Solution, weight_derivatives
 from jointsurv.longitudinal.paths import Path, SeparatedDesign, Source, separate
 from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import shrinkage
 
 
 @dataclass(frozen=True, eq=False)

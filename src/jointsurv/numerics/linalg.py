@@ -1,11 +1,13 @@
 """Small pieces of linear algebra that several models need."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from jointsurv.errors import CollinearityError, listing
 from jointsurv.numerics import Array
+from jointsurv.numerics.compiled import compiled
 
 
 def first_dependent(gram: Array, tolerance: float = 1e-11) -> list[int]:
@@ -31,6 +33,56 @@ def require_independent(
     if dependent := [names[j] for j in first_dependent(gram, tolerance)]:
         reason = f"a combination of {listing(dependent[1:])}" if dependent[1:] else "constant"
         raise CollinearityError(f"The {kind} {dependent[0]!r} is {reason}{scope}. Drop it.")
+
+
+@cache
+def triangle(size: int) -> tuple[Array, Array, Array]:
+    """The rows and columns of a packed upper triangle, and the place in it of every entry."""
+    rows, columns = np.triu_indices(size)
+    place = np.empty((size, size), dtype=np.intp)
+    place[rows, columns] = place[columns, rows] = np.arange(len(rows))
+    return rows, columns, place
+
+
+@compiled(nogil=True)
+def sweep(packed: Array, place: Array, pivots: int) -> Array:
+    """Turn each [G c; c′ s] into [-K Kc; c′K s - c′Kc], where K = (I + G)⁻¹, and return |I + G|.
+
+    `packed` has a column for each matrix, laid out as `triangle` says. G has `pivots` rows.
+    """
+    size, count = len(place), packed.shape[1]
+    determinant = np.ones(count)
+    for p in range(pivots):
+        inverse = packed[place[p, p]]
+        for i in range(count):
+            determinant[i] *= inverse[i] + 1
+            inverse[i] = -1 / (inverse[i] + 1)
+        for a in range(size):
+            if a == p:
+                continue
+            left = packed[place[a, p]]
+            for b in range(a, size):
+                if b != p:
+                    entry, right = packed[place[a, b]], packed[place[b, p]]
+                    for i in range(count):
+                        entry[i] += left[i] * right[i] * inverse[i]
+            for i in range(count):
+                left[i] *= -inverse[i]
+    return determinant
+
+
+def shrinkage(gram: Array, factor: Array) -> tuple[Array, Array]:
+    """K = (Ψ⁻¹ + G)⁻¹ and log|I + ΨG| for each G, where Ψ = `factor` `factor`′ may be singular.
+
+    With G = Z′Z, K·Z′(y - Xα) is the BLUP and σ²K its conditional covariance. The subject is on
+    the last axis.
+    """
+    size, count = gram.shape[1:]
+    rows, columns, place = triangle(size)
+    both_sides = np.kron(factor, factor)
+    packed = both_sides.T[rows * size + columns] @ gram.reshape(size**2, count)
+    log_det = np.log(sweep(packed, place, size))
+    return (-both_sides @ packed[place.ravel()]).reshape(gram.shape), log_det
 
 
 def rows_of(counts: Array, chosen: Array) -> Array:

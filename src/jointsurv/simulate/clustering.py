@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtr
 
+from jointsurv.cohort.alignment import RowLabels, align_subjects
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import OptionError, check_option
 from jointsurv.numerics import Array
@@ -48,11 +49,19 @@ def agreement(labels: pd.Series, truth: pd.Series) -> dict[str, float]:
     from scipy.optimize import linear_sum_assignment
     from sklearn.metrics import adjusted_rand_score
 
+    if labels.index.name != truth.index.name and not labels.index.equals(truth.index):
+        _require_ids(labels, truth.index, "labels")
+        _require_ids(truth, labels.index, "truth")
     found, true = pd.factorize(labels.reindex(truth.index))[0], pd.factorize(truth)[0]
     table = np.zeros((found.max() + 1, true.max() + 1))
     np.add.at(table, (found[found >= 0], true[found >= 0]), 1)
     matched = table[linear_sum_assignment(table, maximize=True)].sum()
     return {"error": float(1 - matched / len(truth)), "ari": adjusted_rand_score(true, found)}
+
+
+def _require_ids(values: pd.Series, ids: pd.Index, what: str) -> None:
+    if values.index.name is None:
+        align_subjects(values, ids, RowLabels(ids, rows_are_ids=False, visits_as_given=False), what)
 
 
 class _Grouped:
@@ -202,12 +211,12 @@ def _distorted_density(
 # Each of these gives the marker at `time`, a row for each subject, and who is in the second group.
 def _wander(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:
     second = rng.random((len(time), 1)) < 0.5
-    drift = rng.normal(0, 0.3, time.shape)
+    departure = rng.normal(0, 0.3, time.shape)
     for j in range(1, time.shape[1]):
         memory = np.exp(-(time[:, j] - time[:, j - 1]) / 0.5)
-        drift[:, j] = memory * drift[:, j - 1] + np.sqrt(1 - memory**2) * drift[:, j]
+        departure[:, j] = memory * departure[:, j - 1] + np.sqrt(1 - memory**2) * departure[:, j]
     mean = np.where(second, CURVES["D"](time), CURVES["C"](time))
-    return mean + drift + 0.1 * rng.standard_t(2, time.shape), second
+    return mean + departure + 0.1 * rng.standard_t(2, time.shape), second
 
 
 def _onset(rng: np.random.Generator, time: Array) -> tuple[Array, Array]:

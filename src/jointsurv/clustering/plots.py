@@ -1,0 +1,97 @@
+"""Figures of clusters of trajectories."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import LineCollection
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.formulas import Expression, learn, measurements, parse_expression
+from jointsurv.report.style import COLOURS, literal, panels, styled
+
+PANELS_IN_A_ROW = 4
+
+
+def labelled_visits(cohort: Cohort, marker: Expression, labels: pd.Series) -> pd.DataFrame:
+    """A row for each measurement, with its `subject`, `time`, `value` and `label`."""
+    visits, values = measurements(marker, cohort)
+    subject = cohort.visit_subject[visits]
+    label = cohort.by_subject(labels, "labels").array.take(subject)
+    columns = {"subject": subject, "time": cohort.visit_time[visits], "value": values}
+    return pd.DataFrame({**columns, "label": label})
+
+
+@styled
+def trajectories_by_label(
+    cohort: Cohort, marker: str, labels: pd.Series, *, ax: Any = None, most: int = 100
+) -> Any:
+    """Subjects' trajectories on one panel, coloured by a Series of labels by id.
+
+    At most `most` subjects are drawn for a label, spread evenly over its members.
+    """
+    visits = labelled_visits(cohort, learn(parse_expression(marker), cohort), labels)
+    ax = ax or panels()
+    for place, (_, members) in enumerate(visits.groupby("label", observed=False)):
+        _draw(ax, members, _colour(place), most)
+    return ax
+
+
+@styled
+def trajectories_by_cluster(
+    visits: pd.DataFrame,
+    curves: pd.DataFrame,
+    titles: tuple[str, str],
+    *,
+    ax: Any = None,
+    most: int = 100,
+) -> Any:
+    """A panel for each column of `curves` with its `labelled_visits`, or all of them on `ax`."""
+    (time, marker), k = map(literal, titles), curves.shape[1]
+    axes = np.array([ax] * k)
+    if ax is None:
+        rows = -(-k // PANELS_IN_A_ROW)
+        shape = rows, -(-k // rows)
+        axes = panels(*shape, 0.9 + 1.9 * rows, sharex=True, sharey=True, squeeze=False)
+        axes.flat[0].figure.supxlabel(time, fontsize="medium")
+        axes.flat[0].figure.supylabel(marker, fontsize="medium")
+    for place, (panel, (label, curve)) in enumerate(zip(axes.flat, curves.items(), strict=False)):
+        members = visits[visits["label"] == label]
+        _draw(panel, members, _colour(place), most)
+        if ax is None:
+            panel.plot(curve, color="black", linewidth=2, zorder=3)
+            panel.set_title(f"Cluster {label} (n = {members['subject'].nunique():,})")
+        else:
+            panel.plot(curve, color="white", linewidth=4, zorder=3)
+            panel.plot(
+                curve, color=_colour(place), linewidth=2.4, zorder=3, label=f"cluster {label}"
+            )
+    for panel in axes.flat[k:]:
+        panel.set_visible(False)
+    if ax is not None:
+        ax.set(xlabel=time, ylabel=marker)
+    return axes if ax is None else ax
+
+
+def _colour(place: int) -> str:
+    return COLOURS[place % len(COLOURS)]
+
+
+def _draw(ax: Any, visits: pd.DataFrame, colour: str, most: int) -> None:
+    if len(visits) == 0:
+        return
+    subjects = visits["subject"].unique()
+    shown = visits[visits["subject"].isin(subjects[:: -(-len(subjects) // max(most, 1))])]
+    points = shown[["time", "value"]].to_numpy()
+    paths = np.split(points, np.flatnonzero(np.diff(shown["subject"])) + 1)
+    ax.add_collection(LineCollection(paths, colors=colour, linewidths=0.6, alpha=0.45))
+    # A dot at each last visit shows the drop-out, and anyone who was seen only once.
+    ax.plot(
+        *np.transpose([path[-1] for path in paths]),
+        ".",
+        color=colour,
+        markersize=4,
+        alpha=0.8,
+        zorder=2.1,
+    )
+    ax.autoscale_view()
