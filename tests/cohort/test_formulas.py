@@ -56,6 +56,8 @@ def test_an_unseen_level_is_named():
         ("C(np.sort(age) > 50)", "depends on the other rows"),
         ("ns(np.cumsum(age), 2)", "no function 'np.cumsum'"),
         ("I(age.rank())", "no function '.rank'"),
+        ("np.sum(poly(age, 2), -1)", "depends on the other rows"),
+        ("np.nan_to_num(age, copy=False)", "syntax"),
         ("np.isin(age, karno)", "depends on the other rows"),
         ("np.log(age, karno)", r"log\(x, 2\)"),
         ("np.mean(age)", "one value for each row"),

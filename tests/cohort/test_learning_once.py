@@ -48,6 +48,7 @@ def design(formula, table=TABLE):
             np.digitize(AGE, AGE.quantile([0.3, 0.6])),
         ),
         ("np.mean([age, karno], axis=0)", (AGE + KARNO) / 2),
+        ("np.sum(poly(age, 2, raw=True), axis=1)", AGE + AGE**2),
         ("np.max([age, karno], 0)", np.maximum(AGE, KARNO)),
         ("I((age > 50) + (trt == 1))", 1 * (AGE > 50) + (TRT == 1)),
         ("I((age > 50) - (trt == 1))", 1 * (AGE > 50) - (TRT == 1)),
@@ -186,5 +187,7 @@ def test_a_markers_statistics_are_learnt_from_its_measurements():
     learnt, logs = learn(expression, pbc), np.log(pbc.visits["chol"].dropna())
     expected = ((logs - logs.mean()) / logs.std())[pbc.visits["id"] == 2]
     assert_allclose(measurements(learnt, pbc.select([2]))[1], expected)
+    never = pbc.ids[pbc.visits.groupby("id")["chol"].count() == 0][:1]
+    assert measurements(learnt, pbc.select(never))[1].size == 0
     with pytest.raises(js.FormulaError, match="depends on the other rows"):
         measurements(expression, pbc)

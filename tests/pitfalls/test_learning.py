@@ -35,7 +35,8 @@ def patient(visits, subjects):
 
 @every("covariates")
 def test_a_statistic_in_a_formula_is_the_number_that_it_stands_for(name):
-    assert_same(name, ANALYSES[name](ANALYSES[name].cohort(), "I(age - np.median(age))"))
+    # A change of scale alone, which moves no intercept.
+    assert_same(name, ANALYSES[name](ANALYSES[name].cohort(), "I(age / np.median(age))"))
 
 
 @pytest.mark.parametrize("name", WITH_COVARIATES)

@@ -280,8 +280,8 @@ class CohortData:
         exact.visits = exact.visits.drop(columns=unused, errors="ignore")
         return exact
 
-    def seen_by(self, time: float) -> Self:
-        """The same subjects and follow-up, without the visits after `time`."""
+    def seen_by(self, time: float | Array) -> Self:
+        """The same subjects and follow-up, without the visits after `time` (or each one's own)."""
         return self._with_visits(self.visit_time <= time)
 
     def _with_visits(self, kept: Array) -> Self:

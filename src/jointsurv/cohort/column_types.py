@@ -38,11 +38,9 @@ class ColumnType:
         return cls(name, kind, levels)
 
     def conform(self, values: Any, ids: Callable[[Array], Any]) -> Any:
-        """`values` in this type, or a `DataError`; `ids` names the subjects of some rows."""
+        """`values` in this type, text as a category; or a `DataError`, with the `ids` of rows."""
         if self.levels:
             place = places(values, self.levels, self.name, ids)
-            if self.kind == "text":
-                return np.array(self.levels, dtype=object)[place]
             return pd.Categorical.from_codes(place, list(self.levels), self.kind == "ordered")
         if (self.kind, values.dtype.kind) in (("number", "f"), ("flag", "b")):
             return values

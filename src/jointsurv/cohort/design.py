@@ -65,8 +65,11 @@ class Factor:
         return [(pattern.format(name=text, field=k), matrix[k].to_numpy(float)) for k in matrix]
 
 
-def _levels(value: Any, text: str, rows: Rows) -> tuple[Any, ...] | None:
+def _levels(value: Any, expression: Expression, rows: Rows) -> tuple[Any, ...] | None:
     """The levels of an expression's value, in order; None if it is numbers."""
+    text = expression.text
+    if expression.is_column and expression.types[0].kind == "text":
+        _refuse_numbers_as_text(value, text, rows)
     if isinstance(value, Categories):
         if value.levels is not None:
             return plain_levels(value.levels)
@@ -85,7 +88,7 @@ def _levels(value: Any, text: str, rows: Rows) -> tuple[Any, ...] | None:
 
 def _refuse_numbers_as_text(value: Any, text: str, rows: Rows) -> None:
     """Refuse a numeric column that a few stray words would turn into many categories."""
-    distinct = pd.Series(pd.unique(value))
+    distinct = pd.Series(pd.unique(value), dtype=object)
     if pd.to_numeric(distinct, errors="coerce").notna().sum() > max(10, len(distinct) / 2):
         as_numbers(pd.Series(value, name=text), rows.ids(np.arange(rows.size)))
         raise DataError(f"{text!r} holds numbers as text. Convert it, or write C({text}).")
@@ -132,7 +135,7 @@ def build_design(formula: Formula, rows: Rows, *, baseline: bool = False) -> tup
     for expression in dict.fromkeys(e for term in formula.terms for e in term):
         learnt = expression.learn(rows)
         value = learnt.evaluate(rows)
-        factor = factors[expression] = Factor(learnt, _levels(value, learnt.text, rows))
+        factor = factors[expression] = Factor(learnt, _levels(value, learnt, rows))
         known[factor] = factor._columns(value, rows)
         contrasts[factor] = value.contrasts if isinstance(value, Categories) else None
     present = {frozenset(term) for term in formula.terms}

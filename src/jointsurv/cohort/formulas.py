@@ -86,7 +86,9 @@ class Expression:
             return replace(self, types=types)
         columns = [own.conform(values, rows.ids) for own, values in zip(types, given, strict=True)]
         with self._explained():
-            code = syntax.freeze(syntax.read(self.text)[0], columns, self.text)
+            code = syntax.freeze(
+                syntax.read(self.text)[0], self._operands(types, columns), self.text
+            )
         return replace(self, code=code, types=types)
 
     def evaluate(self, rows: Rows) -> Any:
@@ -95,11 +97,18 @@ class Expression:
         columns = [own.conform(values, rows.ids) for own, values in given]
         if self.is_column:
             return columns[0]
+        columns = self._operands(self.types, columns)
         with self._explained():
             value = syntax.run(self.code, columns)
         if np.shape(value.values if isinstance(value, Categories) else value)[:1] != (rows.size,):
             raise FormulaError(f"{self.text!r} must give one value for each row.")
         return value
+
+    @staticmethod
+    def _operands(types: tuple[ColumnType, ...], columns: list[Any]) -> list[Any]:
+        """Text as text again, which unlike a category can be compared and joined."""
+        pairs = zip(types, columns, strict=True)
+        return [np.asarray(values) if own.kind == "text" else values for own, values in pairs]
 
     def _columns(self, rows: Rows) -> list[Any]:
         columns = [rows.column(name) for name in self.variables]
@@ -210,7 +219,7 @@ def measurements(expression: Expression, cohort: CohortData) -> tuple[Array, Arr
 
     A visit is left out when a column that the expression reads is missing. Any other value that
     is not finite, such as the logarithm of zero, is an error. An expression with a statistic in
-    it must come from `learn`.
+    it must come from `learn`; only such a one may be given a cohort with no measurement.
     """
     if not expression.types:
         if syntax.learns(expression.code):
@@ -221,7 +230,7 @@ def measurements(expression: Expression, cohort: CohortData) -> tuple[Array, Arr
         expression = learn(expression, cohort)
     measured = measured_visits(expression, cohort)
     if len(measured) == 0:
-        raise DataError(f"{expression.text!r} is missing at every visit.")
+        return measured, np.empty(0)
     rows = visit_rows(cohort, measured)
     value = expression.evaluate(rows)
     if np.ndim(value) != 1 or np.asarray(value).dtype.kind not in "fiub":

@@ -76,6 +76,7 @@ def from_wide(
 ) -> tuple[pd.DataFrame, pd.DataFrame, str]:
     """The visit table, the subject table and the name of their id column."""
     _, given, id = identify(None, table, id)
+    assert given is not None
     subjects = tables.index_subjects(given, id)
     occasions = _occasions(markers, subjects)
     measured = {column for columns in occasions.values() for column in columns.values()}

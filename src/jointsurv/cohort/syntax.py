@@ -48,7 +48,7 @@ def read(text: str) -> tuple[str, tuple[str, ...]]:
         if isinstance(node, ast.Call) and _name(node.func) == ".astype"
         for kind in node.args
     ]
-    modules = [node.value for node in ast.walk(tree) if _in_module(node)]
+    modules = _modules(tree)
     numbers: dict[str, int] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node not in called and node not in modules:
@@ -59,6 +59,11 @@ def read(text: str) -> tuple[str, tuple[str, ...]]:
 
 def _in_module(node: Any) -> bool:
     return isinstance(node, ast.Attribute) and getattr(node.value, "id", "") in ("np", "contr")
+
+
+def _modules(tree: ast.expr) -> list[ast.expr]:
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return [node.value for node in attributes if _in_module(node)]
 
 
 def _is_column(node: ast.AST) -> bool:
@@ -78,9 +83,10 @@ def _name(function: ast.expr) -> str:
 
 def _check_names(tree: ast.expr, text: str) -> None:
     """Refuse any syntax or function that formulas do not have."""
-    modules = [node.value for node in ast.walk(tree) if _in_module(node)]  # type: ignore[attr-defined]
+    modules = _modules(tree)
     for node in ast.walk(tree):
-        if not isinstance(node, SYNTAX) or isinstance(node, ast.MatMult):
+        writes = isinstance(node, ast.keyword) and node.arg in ("out", "copy", "overwrite_input")
+        if not isinstance(node, SYNTAX) or isinstance(node, ast.MatMult) or writes:
             raise FormulaError(f"{text!r} has syntax that formulas do not. {ADVICE}")
         if not isinstance(node, ast.Name | ast.Attribute) or _is_column(node) or node in modules:
             continue
@@ -113,12 +119,13 @@ def _is_statistic(call: ast.Call) -> bool:
 
 def _across(call: ast.Call) -> bool:
     """Whether the call sums up several columns within each row: `np.mean([x, y], axis=0)`."""
-    if not (_in_module(call.func) and call.args and isinstance(call.args[0], ast.List | ast.Tuple)):
+    name = _name(call.func)
+    if name not in transforms.STATISTICS or not _in_module(call.func) or not call.args:
         return False
-    return ["0"] in (
-        [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "axis"],
-        [ast.unparse(node) for node in call.args[1:] if _name(call.func) in transforms.SUMMARIES],
-    )
+    axis = [each.value for each in call.keywords if each.arg == "axis"]
+    axis += call.args[1:] if name in transforms.SUMMARIES else []
+    is_list = isinstance(call.args[0], ast.List | ast.Tuple)
+    return [ast.unparse(node) for node in axis] == ["0" if is_list else "1"]
 
 
 class _Freezer(ast.NodeTransformer):
@@ -128,7 +135,11 @@ class _Freezer(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         if _is_statistic(node):
-            return _literal(run(ast.unparse(node), self.columns))
+            value = run(ast.unparse(node), self.columns)
+            # A value for each row is no statistic. Left in place, it is refused.
+            by_row = np.shape(value)[:1] == (len(self.columns[0]),)
+            by_row &= _name(node.func) in transforms.SUMMARIES or "axis=" in ast.unparse(node)
+            return node if by_row else _literal(value)
         if _name(node.func) in transforms.STATEFUL:
             state: dict[str, Any] = {}
             learning = copy.deepcopy(node)
@@ -177,7 +188,7 @@ def _is_rowwise_call(call: ast.Call) -> bool:
     name, across = _name(call.func), _across(call)
     operands = [call.func.value] if name[0] == "." else []  # type: ignore[attr-defined]
     operands += call.args
-    places = (0,) if across and name in transforms.STATISTICS else transforms.ROWWISE.get(name, ())
+    places = (0,) if across else transforms.ROWWISE.get(name, ())
     for place, operand in enumerate(operands):
         is_list = isinstance(operand, ast.List | ast.Tuple) and (across or name in transforms.LISTS)
         parts = operand.elts if is_list else [operand]

@@ -98,7 +98,13 @@ FUNCTIONS: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in ("I", "center", "scale", "poly")},
     **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "sqrt", "abs")},
     **{"log": log, "C": categories, "bs": b_spline, "ns": natural_spline, "cr": natural_spline},
-    **{"ifelse": np.where, "pmin": np.minimum, "pmax": np.maximum, "c": lambda *v: np.hstack(v)},
+    **{
+        "round": np.round,
+        "ifelse": np.where,
+        "pmin": np.minimum,
+        "pmax": np.maximum,
+        "c": lambda *v: np.hstack(v),
+    },
     **{
         "mean": np.mean,
         "median": np.median,
@@ -128,7 +134,9 @@ STATISTICS = {
 ROWWISE: dict[str, tuple[int, ...]] = {
     **dict.fromkeys([*UFUNCS, "log", *_numpy("isclose select")], (0, 1)),
     **dict.fromkeys(["ifelse", ".clip", ".between", *_numpy("where clip")], (0, 1, 2)),
-    **dict.fromkeys([*STATEFUL, "I", "C", ".astype", ".round", ".abs", ".isin", ".map"], (0,)),
+    **dict.fromkeys(
+        [*STATEFUL, "I", "C", "round", ".astype", ".round", ".abs", ".isin", ".map"], (0,)
+    ),
     **dict.fromkeys(
         _numpy("round around isin digitize interp nan_to_num sinc array asarray"), (0,)
     ),
