@@ -156,6 +156,19 @@ ANALYSES = {
         None,
         "marker covariates hazard method weights",
     ),
+    "landmark_model": Analysis(
+        lambda cohort, terms, **o: js.landmark_model(
+            cohort,
+            terms,
+            marker=line(cohort),
+            landmarks=years(cohort, 1, 2, 3),
+            window=float(years(cohort, 3)),
+            **o,
+        ),
+        z,
+        lambda fit: fit.influence / fit.se,
+        "marker covariates hazard weights",
+    ),
     "accuracy": score(js.accuracy),
     "cross_validate": score(js.cross_validate),
     **{

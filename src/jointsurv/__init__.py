@@ -34,6 +34,7 @@ from jointsurv.longitudinal.extremes import ExtremesError, without_extremes
 from jointsurv.longitudinal.last_value import last_value
 from jointsurv.longitudinal.mixed import mixed_model
 from jointsurv.prediction.accuracy import accuracy
+from jointsurv.prediction.landmark import landmark_model
 from jointsurv.prediction.validation import cross_validate
 from jointsurv.report.tables import write_table
 from jointsurv.survival.cox import cox
@@ -66,6 +67,7 @@ __all__ = [
     "infection_dates",
     "joint_model",
     "kaplan_meier",
+    "landmark_model",
     "last_value",
     "likelihood_ratio",
     "marker_panel",

@@ -10,6 +10,7 @@ from jointsurv.cohort.times import read_time
 from jointsurv.errors import DataError, HorizonError, check_option, checks_keywords
 from jointsurv.numerics import Array
 from jointsurv.prediction.window import one_or_more
+from jointsurv.survival.request import anyone_measured
 
 POINTS = 30
 
@@ -95,8 +96,7 @@ def _landmarks(patient: Cohort, given: Any, entry: float, until: float, outcome:
 
 
 def _measured(marker: Any, patient: Cohort) -> pd.Series:
-    columns = patient.visits.reindex(columns=list(marker.expression.variables))
-    if not columns.notna().all(axis=1).any():
+    if not anyone_measured(patient, marker.expression.variables):
         return pd.Series([], np.empty(0), float)
     visits, values = marker.measured(patient)
     return pd.Series(values, patient.visit_time[visits])

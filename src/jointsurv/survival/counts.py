@@ -13,8 +13,13 @@ class Timeline:
     """
 
     def __init__(self, entry: Array, exit: Array, group: Array, n_groups: int) -> None:
-        self.times, position = np.unique(np.concatenate([entry, exit]), return_inverse=True)
-        self.lo, self.hi = np.split(position + 1, 2)
+        # Mostly everyone enters at once, which halves the times to be sorted.
+        entries = entry[:1] if (entry == entry[:1]).all() else entry
+        self.times, position = np.unique(np.concatenate([entries, exit]), return_inverse=True)
+        self.lo, self.hi = (
+            position[: len(entries)] + np.ones(len(exit), np.intp),
+            position[len(entries) :] + 1,
+        )
         self.group, self.n_groups = group, n_groups
 
     def _tally(self, position: Array, weights: Array | None) -> Array:
@@ -39,6 +44,8 @@ class Timeline:
     def hazard(self, weights: Array, failed: Array) -> tuple[Array, Array]:
         """The weight at risk, and the share of it that fails, with empty and full sets exact."""
         heads = self.at_risk()
+        if (weights == 1).all():
+            return heads.astype(float), self.leaving(failed) / np.maximum(heads, 1)
         at_risk = np.where(heads > 0, self.at_risk(weights), 0.0)
         share = self.leaving(weights * failed) / np.where(heads > 0, at_risk, 1.0)
         return at_risk, np.where((heads > 0) & (self.leaving(failed) == heads), 1.0, share)
@@ -75,6 +82,8 @@ def before(values: Array, first: float) -> Array:
 def tied_variance(events: Array, at_risk: Array) -> Array:
     """d(Y - d)/(Y - 1), the unbiased estimate of the variance of a count of events; one for one."""
     tied = (events > 1) & (at_risk != 1)
+    if not tied.any():
+        return events
     return events * np.divide(at_risk - events, at_risk - 1, out=np.ones(tied.shape), where=tied)
 
 

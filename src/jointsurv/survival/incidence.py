@@ -93,14 +93,15 @@ def _steps(line: Timeline, weights: Array, status: Array, n_causes: int, varianc
     of_own, competing = of_other + per_event, events.sum(axis=0) - events
     if variance == "aalen":
         own, other = tied_variance(events, at_risk), tied_variance(competing, at_risk)
-        steps = own * of_own**2 + other * of_other**2, (own * of_own + other * of_other) * b
-        aa, ab, bb = np.cumsum([*steps, (own + other) * b**2], axis=2)
+        aa = np.cumsum(own * of_own**2 + other * of_other**2, axis=1)
+        ab = np.cumsum((own * of_own + other * of_other) * b, axis=1)
+        bb = np.cumsum((own + other) * b**2, axis=1)
     else:
         expected = (events * of_own + competing * of_other) * reciprocal(at_risk)
         if (weights == 1).all() and (line.lo == 1).all():
             # Without weights or late entry, the influences at different times are orthogonal.
             square = events * of_own**2 + competing * of_other**2 - at_risk * expected**2
-            aa, ab = np.cumsum([square, expected * (b > 0)], axis=2)
+            aa, ab = np.cumsum(square, axis=1), np.cumsum(expected * (b > 0), axis=1)
             bb = np.cumsum(hazard * b)
         else:
             last, products = line.hi - 1, partial(line.influence_products, weights)

@@ -19,7 +19,7 @@ class Events(NamedTuple):
 
     group: int
     happened: Array  # by subject
-    effect: Array  # of one event on each group's score
+    effect: Array  # of one event on the score of each group but the last, since they sum to zero
     hazard: Array  # under the null hypothesis
     variance: Array  # of their number
 
@@ -59,7 +59,7 @@ def log_rank(status: int | None, stratum: Stratum) -> tuple[Array, Iterable[list
     share, total = stratum.at_risk / everyone, events.sum(axis=0)
     variance = tied_variance(total, everyone) * (everyone > 1)
     return events.sum(axis=1) - share @ total, (
-        [Events(k, happened, unit[:, None] - share, total / everyone, share[k] * variance)]
+        [Events(k, happened, (unit[:, None] - share)[:-1], total / everyone, share[k] * variance)]
         for k, unit in enumerate(np.eye(len(share)))
     )
 
@@ -92,7 +92,7 @@ def gray(status: int, stratum: Stratum) -> tuple[Array, Iterable[list[Events]]]:
     )
 
     def of_group(k: int) -> list[Events]:
-        now = ((np.arange(len(share)) == k)[:, None] - share) * (observable[k] > 0)
+        now = ((np.arange(len(share) - 1) == k)[:, None] - share[:-1]) * (observable[k] > 0)
         so_far = np.cumsum(now * (observable[k] * subdistribution_hazard), axis=1)
         later, ratio = (so_far[:, -1:] - so_far) * per_event[k], spared * reciprocal(survival[k])
         variance = share[k] * tied_variance(total, everyone * earlier[k])
@@ -110,8 +110,8 @@ def rank_tests(
     followed: Followed, scores: Mapping[Any, Score], strata: Grouping | None, index: str
 ) -> pd.DataFrame:
     """`chi2`, `df` and `p` for each score. Under sampling weights the variance is the sandwich."""
-    size, included = len(followed.labels), followed.group >= 0
-    if size < 2:
+    size, included = len(followed.labels) - 1, followed.group >= 0
+    if size < 1:
         raise OptionError("A test compares groups. Give by= something with two values or more.")
     codes = group_codes(followed.cohort, strata, "strata", included)[0]
     order = np.flatnonzero(included)[np.argsort(codes[included], kind="stable")]
@@ -121,9 +121,9 @@ def rank_tests(
         stratum = Stratum(followed, own)
         for place, score in enumerate(scores.values() if len(stratum.times) else ()):
             value, groups = score(stratum)
-            totals[place] += value
+            totals[place] += value[:-1]
             variances[place] += sum(_variance(stratum, kinds, weighted) for kinds in groups)
-    # The scores sum to zero, and a group that never shares a risk set adds nothing.
+    # A group that never shares a risk set adds no degree of freedom.
     values, vectors = np.linalg.eigh(variances)
     kept = values > 1e-10 * values[:, -1:].clip(1e-10 * followed.cohort.weights.min() ** 2)
     if not kept.any():

@@ -124,9 +124,7 @@ class Request:
 
     def has_measured(self, variables: tuple[str, ...]) -> bool:
         """Whether anyone has a visit by their landmark at which none of `variables` is missing."""
-        visits = self.cohort.visits
-        # A column that is absent altogether is left for the formula to report.
-        return bool(visits[visits.columns.intersection(list(variables))].notna().all(axis=1).any())
+        return anyone_measured(self.cohort, variables)
 
     def table(
         self,
@@ -166,6 +164,13 @@ class Request:
         table["landmark"] = self.landmarks.repeat(count)
         table["extrapolated"] = (self.times[self.asked] > last[:, None]).ravel()
         return pd.DataFrame({**table, "note": _joined(by_row)})
+
+
+def anyone_measured(cohort: Cohort, variables: tuple[str, ...]) -> bool:
+    """Whether there is a visit at which none of `variables` is missing."""
+    visits = cohort.visits
+    # A column that is absent altogether is left for the formula to report.
+    return bool(visits[visits.columns.intersection(list(variables))].notna().all(axis=1).any())
 
 
 def _landmarks(cohort: Cohort, landmark: Any, start: float) -> Array:
