@@ -36,7 +36,7 @@ class Family(ClassModel):
     def problem(self, data: Trajectories, transform: PowerTransform | None = None) -> Problem:
         """The data as the engine takes them."""
         columns = self.columns(data)
-        visits = transform and Visits(transform, columns, data.subject, len(data))
+        visits = Visits(transform, columns, data.subject, len(data)) if transform else None
         sums, design = Sums.of(columns, data.subject, len(data)), data.membership.T.copy()
         return Problem.of(self, sums, data.weights, design, visits)
 

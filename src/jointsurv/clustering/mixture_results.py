@@ -42,7 +42,7 @@ class Membership(Estimates):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureClustering(Clustering, Estimates):
+class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` draws clusters
     """A clustering by a mixture of mixed models.
 
     `coef` holds each class's polynomial in time, where the means are polynomials, and then the

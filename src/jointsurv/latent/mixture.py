@@ -132,7 +132,7 @@ class Problem:
         visits: Visits | None = None,
     ) -> Self:
         """Pack `sums`. The `visits` are needed only for a transform."""
-        needed = sums.grams.any(axis=0)
+        needed = np.array(sums.grams.any(axis=0))
         needed[-1] = True
         rows, columns = np.nonzero(np.tril(needed))
         pattern, entry = np.zeros((len(rows), *needed.shape)), np.arange(len(rows))

@@ -82,7 +82,7 @@ def shrinkage(gram: Array, factor: Array) -> tuple[Array, Array]:
     both_sides = np.kron(factor, factor)
     packed = both_sides.T[rows * size + columns] @ gram.reshape(size**2, count)
     log_det = np.log(sweep(packed, place, size))
-    return (-both_sides @ packed[place.ravel()]).reshape(gram.shape), log_det
+    return (both_sides @ -packed[place.ravel()]).reshape(gram.shape), log_det
 
 
 def rows_of(counts: Array, chosen: Array) -> Array:

@@ -61,7 +61,7 @@ def agreement(labels: pd.Series, truth: pd.Series) -> dict[str, float]:
 
 def _require_ids(values: pd.Series, ids: pd.Index, what: str) -> None:
     if values.index.name is None:
-        align_subjects(values, ids, RowLabels(ids, rows_are_ids=False, visits_as_given=False), what)
+        align_subjects(values, ids, RowLabels(ids, subject_rows=None, visits_as_given=False), what)
 
 
 class _Grouped:
