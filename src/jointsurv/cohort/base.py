@@ -96,10 +96,11 @@ class CohortData:
         first = np.searchsorted(position, np.arange(len(self)))
         varies = tables.differs(column, column.iloc[first[position]])
         if varies.any():
+            spelt = name if str(name).isidentifier() else f"`{name}`"
             raise DataError(
                 f"Column {name!r} must have one value for each subject here, but changes, or is "
                 f"missing at some visits, for ids {listing(self.ids[position[varies]])}. A value "
-                f"that changes enters a hazard as a marker, such as last_value({name!r})."
+                f"that changes enters a hazard as a marker, such as last_value({spelt!r})."
             )
         values = column.iloc[first[np.unique(position)]]
         return values.set_axis(self.ids[np.unique(position)]).reindex(self.ids)

@@ -70,7 +70,8 @@ def _dates_or_placeholders(column: pd.Series, ids: pd.Index | pd.Series) -> Arra
     if not holds_dates(column) and column.notna().any():
         raise DataError(
             f"Column {column.name!r} should hold dates, as the cohort's other times do, but has "
-            f"{listing(column.dropna(), most=3)}. Convert it with pandas.to_datetime."
+            f"{listing(column.dropna(), most=3)}. Give all its times in one form; text that "
+            "is not year first needs pandas.to_datetime."
         )
     is_text = column.dtype.kind != "M"
     read = pd.to_datetime(column, format="ISO8601", errors="coerce", utc=True, cache=is_text)
