@@ -87,7 +87,12 @@ def align_visits(values: Any, indexes: tuple[pd.Index, ...], labels: RowLabels, 
     if any(values.index.is_(own) for own in indexes):
         return values
     index = values.index
-    if labels.visits_as_given and index.name is None and index.sort_values().equals(indexes[0]):
+    if (
+        labels.visits_as_given
+        and index.name is None
+        and index.is_unique
+        and index.isin(indexes[0]).all()
+    ):
         return values
     raise DataError(
         f"{what} is a Series whose row numbers may not be those of cohort.visits, which is sorted "
