@@ -78,7 +78,7 @@ def landmark_model(
     ties : {"efron", "breslow"}
     variance : {"sandwich", "model", "bootstrap"} or Bootstrap
         "sandwich" allows for a subject's rows at several landmarks, and takes the mixed models as
-        known; the bootstrap refits them too. "model" is too small where windows overlap.
+        known; the bootstrap refits them too. "model" is wrong where windows overlap.
     extremes : {"error", "keep"}
         What to do if a few extreme measurements decide a marker's coefficient.
 

@@ -66,7 +66,7 @@ class LandmarkModel:
         beyond = request.times > landmarks[:, None] + design.window + self.axis.tolerance
         self._require_answer(request, uncovered, beyond, np.isscalar(landmark))
         known = design.values(cohort, markers, np.arange(len(cohort)), landmarks)
-        unmeasured = np.isnan(known).any(axis=1)
+        unmeasured = np.isnan(known).sum(axis=1) > 0
         blank = (uncovered | unmeasured)[:, None] | beyond | request.early
         columns = [name] if level is None else [name, "lower", "upper"]
         values = np.full((len(columns), *blank.shape), np.nan)

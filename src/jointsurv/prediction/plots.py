@@ -75,6 +75,7 @@ def calibration_plot(table: pd.DataFrame) -> Any:
         ax.plot(own["predicted"], own["observed"], "o", color=BLUE, markersize=4, clip_on=False)
         ax.set(title=literal(name), xlabel="predicted risk", aspect="equal")
         ax.set(xlim=(0, top), ylim=(0, top))
+        ax.tick_params(labelbottom=True)
     for ax in axes.flat[len(names) :]:
         ax.set_visible(False)
     for ax in axes[:, 0]:
