@@ -24,8 +24,9 @@ def test_every_function_of_a_cohort_is_tried():
         if inspect.isfunction(function := getattr(js, name))
         and "cohort" in inspect.signature(function).parameters
     }
-    # The windows are built from calendar dates, and have tests of their own.
-    assert takes_cohort - {name.split()[0] for name in ANALYSES} == {"seroconversion_windows"}
+    # These give a cohort for an analysis to use, and have tests of their own.
+    preparations = {"seroconversion_windows", "without_extremes"}
+    assert takes_cohort - {name.split()[0] for name in ANALYSES} == preparations
 
 
 @every()
