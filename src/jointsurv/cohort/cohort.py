@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from jointsurv.cohort import base, reshaping, tables, times
+from jointsurv.cohort import reshaping, tables, times
 from jointsurv.cohort.alignment import RowLabels
 from jointsurv.cohort.axis import TimeAxis
-from jointsurv.cohort.base import CohortData
+from jointsurv.cohort.base import CohortData, require_cohort
 from jointsurv.cohort.events import cause_codes, event_status
 from jointsurv.cohort.groups import Grouping
 from jointsurv.cohort.roles import find_roles, identify
@@ -18,6 +18,8 @@ from jointsurv.cohort.summary import cohort_summary, plot_tables
 from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, listing
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
+
+__all__ = ["Cohort", "require_cohort"]
 
 
 class Cohort(CohortData):
@@ -360,10 +362,3 @@ class Cohort(CohortData):
 
     def _repr_html_(self) -> str:
         return f'<p class="mathjax_ignore">{html.escape(repr(self))}</p>'
-
-
-def require_cohort(cohort: Any, fitted: Cohort | None = None) -> None:
-    """Raise `DataError` unless given a `Cohort`, in the unit of time of any that was `fitted`."""
-    base.require_cohort(cohort)
-    if fitted is not None and cohort.unit and fitted.unit and cohort.unit != fitted.unit:
-        raise DataError(f"The model's times are in {fitted.unit}, and these in {cohort.unit}.")
