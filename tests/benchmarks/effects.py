@@ -32,10 +32,11 @@ def jobs(cohort):
     marker = js.mixed_model(cohort, "marker ~ time")
     effect = partial(js.average_effect, cohort, "trt + age", marker=marker)
 
-    # Each call gets a marker that has not yet worked out its own influence.
+    # Each call gets a marker that has not yet worked out its own influence or extreme values.
     def fresh(call, **options):
         for group in marker.groups:
             vars(group).pop("influence", None)
+        vars(marker).pop("_extremes", None)
         return call(**options)
 
     cox = partial(js.cox, cohort, "trt + age", marker=marker)

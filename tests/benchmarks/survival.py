@@ -49,6 +49,24 @@ def jobs(cohort):
     }
 
 
+def changing_effects(n):
+    """Effects that change with time, beside `tt()` where R can finish."""
+    cohort, rows = cohort_of(n), {}
+    knots = np.quantile(cohort.exit_time[cohort.status > 0], [0, 1 / 3, 2 / 3, 1])
+    spline = "splines::ns(t, knots = c({1}, {2}), Boundary.knots = c({0}, {3}))".format(*knots)
+    shapes = {"log(time)": "log(t)", "I(time > 2)": "(t > 2)", "ns(time, 3)": spline}
+    for name in ("trt", "age"):
+        for ours, theirs in shapes.items():
+            call = f"coxph({SURV} ~ trt + age + tt({name}), subjects, tt = function(x, t, ...) x * {theirs})"
+            peer = (
+                r_seconds(call, {"subjects": cohort.subjects}, repeats=3) if n <= 1000 else np.nan
+            )
+            fit = partial(js.cox, cohort, f"trt + age + {name}:{ours}")
+            rows[f"{name}:{ours}"] = python_seconds(fit, repeats=3), peer
+    table = 1e3 * pd.DataFrame(rows, ["ms", "R, ms"]).T
+    return table.assign(ratio=table["R, ms"] / table["ms"])
+
+
 def compare(n):
     cohort = cohort_of(n)
     noise = np.random.default_rng(0).normal(size=(38, n))
@@ -63,3 +81,5 @@ def compare(n):
 if __name__ == "__main__":
     for size in (800, 8000):
         print(f"\n{size:,} subjects\n{compare(size).round(1)}")
+    for size in (800, 8000, 80_000):
+        print(f"\n{size:,} subjects, changing effects\n{changing_effects(size).round(1)}")

@@ -24,10 +24,11 @@ from jointsurv.effect.horizon import Guards, Window, supported_window
 from jointsurv.errors import FitError, OptionError, SeparationError, check_option
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import weighted_median_position
+from jointsurv.numerics.solvers import Convergence
 from jointsurv.numerics.splines import SplineBasis
 from jointsurv.survival import adjoint
 from jointsurv.survival.data import HazardData
-from jointsurv.survival.equations import Equations, solve
+from jointsurv.survival.equations import Equations, Evaluation, solve
 from jointsurv.survival.influence import RISK_SETS, Influence, Solved
 from jointsurv.survival.risk_sets import RiskSets
 
@@ -70,6 +71,15 @@ class FlooredVariance:
         return raw
 
 
+@dataclass(frozen=True, eq=False)
+class Root:
+    """The parameters that solve the equations, and the knots of each term's spline."""
+
+    theta: Array
+    term_knots: dict[int, list[float]]
+    convergence: Convergence
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Averaged(Solved):
     """Solved equations whose estimates are averages of the fitted coefficients."""
@@ -78,6 +88,7 @@ class Averaged(Solved):
     averaged: Array
     variance: FlooredVariance
     knot: float | None
+    root: Root
     simplified: dict[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -135,9 +146,15 @@ class Averaged(Solved):
 
 
 def estimate(
-    data: HazardData, groups: tuple[Array, list], options: Mapping[str, Any]
+    data: HazardData,
+    groups: tuple[Array, list],
+    options: Mapping[str, Any],
+    known: Root | None = None,
 ) -> tuple[Averaged, Window]:
-    """Solve the equations that the options of `average_effect` ask for, given censoring groups."""
+    """Solve the equations that the options of `average_effect` ask for, given censoring groups.
+
+    With the `known` root of an earlier call, they are only evaluated there.
+    """
     method, knot, variance_floor = options["method"], options["knot"], options["variance_floor"]
     averaged, efron = _averaged_terms(data, options["of"]), options["ties"] == "efron"
     guards = Guards(options["min_at_risk"], options["min_uncensored"])
@@ -153,9 +170,15 @@ def estimate(
         dict.fromkeys(np.setdiff1d(averaged, data.changing).tolist(), knots),
         {},
     )
+    term_knots = known.term_knots if known else term_knots
     while True:
+        equations = _equations(sets, data, averaged, term_knots, variance, method, efron)
         try:
-            solution = solve(_equations(sets, data, averaged, term_knots, variance, method, efron))
+            at, convergence = (
+                (Evaluation(equations, known.theta), known.convergence)
+                if known
+                else solve(equations)
+            )
             break
         except SeparationError as error:
             # With no event on one side of the knot a bend is infinite, though the term is not.
@@ -166,12 +189,14 @@ def estimate(
             simplified[error.term] = "a straight line" if term_knots[term] else "a constant"
     solved = Averaged(
         data,
-        *solution,
+        at,
+        convergence,
         window.censoring,
         method=method,
         averaged=averaged,
         variance=variance,
         knot=knots[1] if len(knots) == 3 and term_knots else None,
+        root=Root(at.theta, term_knots, convergence),
         simplified=simplified,
     )
     return solved, window

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from jointsurv.effect.estimators import Averaged, estimate
+from jointsurv.effect.estimators import Averaged, Root, estimate
 from jointsurv.effect.horizon import Window
 from jointsurv.errors import check_count, check_option
 from jointsurv.inference.call import Call
@@ -45,6 +45,7 @@ class EffectFit(HazardFit):
     limit: str | None
     censoring_weights: pd.DataFrame
     effective_events: float
+    root: Root
     group_codes: Array  # each subject's censoring group, which spares a diagnostic the tree
 
     @classmethod
@@ -71,12 +72,13 @@ class EffectFit(HazardFit):
             limit=window.limit,
             censoring_weights=pd.DataFrame(np.where(weights > 0, weights, np.nan), *labels),
             effective_events=float(sets.mass.sum() ** 2 / (sets.event_weight**2).sum()),
+            root=solved.root,
             group_codes=window.censoring.group,
         )
 
     def _solved(self) -> Averaged:
         groups = self.group_codes, list(self.group_labels)
-        return estimate(self._data(), groups, self.call.options)[0]
+        return estimate(self._data(), groups, self.call.options, self.root)[0]
 
     @property
     def group_labels(self) -> pd.Index:
