@@ -57,7 +57,8 @@ def changing_effects(n):
     shapes = {"log(time)": "log(t)", "I(time > 2)": "(t > 2)", "ns(time, 3)": spline}
     for name in ("trt", "age"):
         for ours, theirs in shapes.items():
-            call = f"coxph({SURV} ~ trt + age + tt({name}), subjects, tt = function(x, t, ...) x * {theirs})"
+            transform = f"function(x, t, ...) x * {theirs}"
+            call = f"coxph({SURV} ~ trt + age + tt({name}), subjects, tt = {transform})"
             peer = (
                 r_seconds(call, {"subjects": cohort.subjects}, repeats=3) if n <= 1000 else np.nan
             )

@@ -278,3 +278,27 @@ def test_a_covariate_in_the_markers_model_is_labelled_direct(pbc, bili, model):
 def test_a_function_of_time_that_adds_nothing_is_named(formula, message):
     with pytest.raises(js.CollinearityError, match=message):
         js.cox(VETERAN, formula)
+
+
+def test_an_average_effect_tests_and_draws_what_may_change():
+    dead = VETERAN.select(VETERAN.ids[VETERAN.status == 1])
+    formula, options = "karno + age + age:log(time)", {"horizon": 200, "ties": "breslow"}
+    fit = js.average_effect(dead, formula, of="karno", method="ipcw", censoring="pooled", **options)
+    same = js.cox(dead, formula, **options)
+    assert_allclose(fit.test_constant(), same.test_constant(), rtol=1e-6)
+    curve = fit.effect_over_time("age")
+    assert_allclose(curve["estimate"], same.effect_over_time(times=curve["time"])["estimate"])
+    with pytest.raises(js.OptionError, match="method='spline'"):
+        js.average_effect(dead, "karno", method="scaled").test_constant()
+    tests = js.average_effect(dead, "karno", method="spline").test_constant()
+    assert tests.loc["karno", "df"] == 2
+    assert tests.loc["karno", "p"] < 0.05
+
+
+def test_diagnostics_do_not_depend_on_what_was_fitted_since(pbc, bili):
+    fit = js.cox(pbc, "age + trt:year", marker=bili, strata="sex", variance="model")
+    first = fit.martingale_residuals, fit.test_proportional_hazards(), fit.influence
+    js.cox(VETERAN, "age")
+    later = fit.martingale_residuals, fit.test_proportional_hazards(), fit.influence
+    for one, other in zip(first, later, strict=True):
+        assert_allclose(one, other, atol=1e-12)

@@ -85,6 +85,7 @@ def test_features_of_values_carried_forward(kind, span):
         ("bili:trt", "not the marker"),
         ("log(bili):slope(log(bili))", "two markers"),
         ("offset(sex)", "one number"),
+        ("offset(albumin)", "one number"),
         ("offset(age):trt", "no interaction"),
         ("strata(sex)", "strata="),
     ],

@@ -27,7 +27,8 @@ def effect_plot(
             curve.groupby("stratum" if "stratum" in curve else lambda _: 0)
         ):
             draw_effect(ax, own, term, labelled=place == 0)
-        ax.hlines(averages[term], *window, color=ORANGE, linestyle="--", label="average")
+        if term in averages:
+            ax.hlines(averages[term], *window, color=ORANGE, linestyle="--", label="average")
         style = {"fmt": "o", "color": "black", "markersize": 3.5, "linewidth": 0.8}
         time, estimate, se = local[term].T.to_numpy()
         ax.errorbar(time, estimate, 1.96 * se, label="local estimates", **style)

@@ -8,12 +8,13 @@ import pandas as pd
 
 from jointsurv.effect.estimators import Averaged, Root, estimate
 from jointsurv.effect.horizon import Window
-from jointsurv.errors import check_count, check_option
+from jointsurv.errors import OptionError, check_count, check_option
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import wald_table
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
 from jointsurv.report.summary import Summary
+from jointsurv.survival.changing import tests_of_basis
 from jointsurv.survival.guard import check_extremes
 from jointsurv.survival.influence import RISK_SETS
 from jointsurv.survival.results import HazardFit
@@ -99,14 +100,15 @@ class EffectFit(HazardFit):
 
     def _term(self, term: str | None) -> str:
         term = self.of[0] if term is None else term
-        check_option("term", term, self.of)
+        changing = [column.covariate for column in self.terms.columns if column.changes]
+        check_option("term", term, list(dict.fromkeys([*self.of, *changing])))
         return term
 
     def effect_over_time(self, term: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """The fitted β(t) of one averaged term (by default the first) at each event time.
 
         Only the spline lets the data shape it: "ipcw" and "reweighted" fit a constant, and
-        "scaled" a multiple of 1/V(t).
+        "scaled" a multiple of 1/V(t). An adjuster that the formula lets change may be named too.
 
         Returns
         -------
@@ -118,11 +120,7 @@ class EffectFit(HazardFit):
 
     def _curve(self, solved: Averaged, term: str, level: float) -> pd.DataFrame:
         equations, place = solved.at.equations, solved.data.names.index(term)
-        sets, kind = equations.sets, self.call.options["variance"]
-        covariance = solved.at.model_covariance
-        if kind != "model":
-            part = RISK_SETS if kind == "sandwich" else None
-            covariance = solved.parameter_influence.covariance(part)
+        sets, covariance = equations.sets, self._parameter_covariance(solved)
         basis = equations.basis * (equations.term == place)
         se = np.sqrt(np.einsum("ks,ks->k", basis @ covariance, basis))
         table = wald_table(pd.Series(solved.at.coefficients[:, place]), se, level)
@@ -133,6 +131,30 @@ class EffectFit(HazardFit):
         if self.call.options["strata"] is not None:
             table["stratum"] = [solved.data.strata[code] for code in sets.stratum]
         return table.sort_values("time", kind="stable", ignore_index=True)
+
+    def _parameter_covariance(self, solved: Averaged) -> Array:
+        kind = self.call.options["variance"]
+        if kind == "model":
+            return solved.at.model_covariance
+        return solved.parameter_influence.covariance(RISK_SETS if kind == "sandwich" else None)
+
+    def test_constant(self) -> pd.DataFrame:
+        """Wald tests that β(t) is constant, for each term whose shape was fitted to the data."""
+        solved = self._solved()
+        data, equations = solved.data, solved.at.equations
+        shaped = {*data.changing, *(term for term, knots in self.root.term_knots.items() if knots)}
+        shaped -= set(solved.averaged) if self.method == "scaled" else set()
+        if not shaped:
+            raise OptionError(
+                "No effect in this fit is free to change with time. method='spline' frees the "
+                "averaged terms, where their events allow it."
+            )
+        labels = [(data.covariates[term].steady_term, data.names[term]) for term in equations.term]
+        changing, covariance = (
+            [data.names[t] for t in sorted(shaped)],
+            self._parameter_covariance(solved),
+        )
+        return tests_of_basis(equations.basis, labels, changing, self.root.theta, covariance)
 
     def local_effects(self, term: str | None = None, pieces: int = 6) -> pd.DataFrame:
         """Rough estimates of β(t) in periods with equal numbers of events, to check the shape.
@@ -173,7 +195,7 @@ class EffectFit(HazardFit):
         return effect_plot(
             {term: curve.drop(columns=shared, errors="ignore") for term, curve in curves.items()},
             {term: _local_effects(solved, term, 6) for term in terms},
-            self.coef,
+            self.coef[self.of],
             (self.start, self.horizon),
             self.censoring_weights,
             self.cohort.unit,

@@ -295,8 +295,9 @@ class _Coder:
     def offsets(self, expressions: list[Expression]) -> Design:
         columns: list[Column] = []
         for expression in expressions:
-            outcome = self.is_time(expression) or self.cohort.roles.event in expression.variables
-            coded = () if outcome else self._coded(expression, False)
+            changing = self.clock | set(self.cohort.visits) - set(self.cohort.subjects)
+            unknown = {*changing, self.cohort.roles.event} & set(expression.variables)
+            coded = () if unknown else self._coded(expression, False)
             if [column.name for column in coded] != [expression.text]:
                 raise FormulaError(
                     f"The offset {expression.text!r} must be one number for each subject, known "

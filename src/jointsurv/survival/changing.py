@@ -67,16 +67,25 @@ def constancy_tests(terms: HazardTerms, coef: Any, covariance: Array) -> pd.Data
     The levels of a category, like the columns of a spline, are tested together.
     """
     times = np.union1d(np.linspace(*terms.event_range, 10 * CURVE_POINTS), terms.kinks)
+    changing = changing_covariates(terms)
+    labels = [(column.steady_term, column.covariate) for column in terms.columns]
+    return tests_of_basis(terms.time_part(times), labels, changing, coef, covariance)
+
+
+def tests_of_basis(
+    basis: Array, labels: list[tuple[str, str]], changing: list[str], coef: Any, covariance: Array
+) -> pd.DataFrame:
+    """`constancy_tests` from each parameter's function of time, and its term and covariate."""
     hypotheses: dict[str, list[Array]] = {}
-    for covariate in changing_covariates(terms):
-        own = [j for j, column in enumerate(terms.columns) if column.covariate == covariate]
-        basis = terms.time_part(times)[:, own]
-        scale = np.abs(basis).max(axis=0)
+    for covariate in changing:
+        own = [j for j, label in enumerate(labels) if label[1] == covariate]
+        scale = np.abs(basis[:, own]).max(axis=0)
+        centred = (basis[:, own] - basis[:, own].mean(axis=0)) / scale
         # β(t) is constant when θ has no part outside the directions that B(t) maps to constants.
-        constant = null_space((basis - basis.mean(axis=0)) / scale, rcond=1e-9)
-        rows = np.zeros((len(own) - constant.shape[1], len(terms.columns)))
+        constant = null_space(np.linalg.qr(centred, mode="r"), rcond=1e-9)
+        rows = np.zeros((len(own) - constant.shape[1], len(labels)))
         rows[:, own] = null_space(constant.T).T * scale
-        hypotheses.setdefault(terms.columns[own[0]].steady_term, []).append(rows)
+        hypotheses.setdefault(labels[own[0]][0], []).append(rows)
     tests = {}
     for term, blocks in hypotheses.items():
         rows = np.vstack(blocks)

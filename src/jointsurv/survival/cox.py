@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,9 @@ from jointsurv.survival.influence import Solved
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
 from jointsurv.survival.variance import read_variance
+
+# A fit's diagnostics tend to follow it at once, so the equations of the latest outlive the call.
+_latest: "WeakKeyDictionary[CoxFit, Solved]" = WeakKeyDictionary()
 
 
 @checks_keywords
@@ -110,14 +114,15 @@ def cox(
         np.minimum(ends, last),
         float(cohort.entry_time.min()) if start is None else start,
     )
-    return CoxFit(
-        **fields,
-        notes=notes,
-        extremes_check=check,
-        model=model,
-        loglik=solved.at.loglik,
-        model_covariance=solved.at.inverse,
-    )
+    extras = {"loglik": solved.at.loglik, "model_covariance": solved.at.inverse}
+    fit = CoxFit(**fields, notes=notes, extremes_check=check, model=model, **extras)
+    _remember(fit, solved)
+    return fit
+
+
+def _remember(fit: "CoxFit", solved: Solved) -> None:
+    _latest.clear()
+    _latest[fit] = solved
 
 
 def _equations(data: HazardData, start: float, end: float, options: Mapping[str, Any]) -> Equations:
@@ -144,11 +149,13 @@ class CoxFit(HazardFit):
     loglik: float
     model_covariance: Array
 
-    def _solved(self, theta: Any = None) -> Solved:
-        data = self._data()
-        equations = _equations(data, self.start, self.horizon, self.call.options)
-        theta = self.coef.to_numpy() if theta is None else theta
-        return Solved(data, Evaluation(equations, theta), self.convergence)
+    def _solved(self) -> Solved:
+        if (solved := _latest.get(self)) is None:
+            data = self._data()
+            equations = _equations(data, self.start, self.horizon, self.call.options)
+            solved = Solved(data, Evaluation(equations, self.coef.to_numpy()), self.convergence)
+            _remember(self, solved)
+        return solved
 
     def _cause(self, cause: str | None = None) -> int:
         cause = cause or self.call.options["cause"] or self.model.causes[0]
@@ -158,7 +165,7 @@ class CoxFit(HazardFit):
     @property
     def loglik_null(self) -> float:
         """The log partial likelihood with every coefficient zero."""
-        return self._solved(np.zeros(len(self.coef))).at.loglik
+        return Evaluation(self._solved().at.equations, np.zeros(len(self.coef))).loglik
 
     @property
     def baseline_hazard(self) -> pd.DataFrame:

@@ -42,12 +42,11 @@ def check_extremes(
     def refit(cleaned: Cohort, markers: list[Any]) -> pd.DataFrame:
         again = {**options, "marker": markers, "variance": "influence", "extremes": "keep"}
         try:
-            return call.function(
-                cleaned, **{**again, "start": window[0], "horizon": window[1]}
-            ).tidy()
+            fit = call.function(cleaned, **{**again, "start": window[0], "horizon": window[1]})
         except HorizonError:
             # A window at its very limit may be lost with a single first visit.
-            return call.function(cleaned, **{**again, "start": None, "horizon": None}).tidy()
+            fit = call.function(cleaned, **{**again, "start": None, "horizon": None})
+        return pd.DataFrame({"estimate": fit.coef, "se": fit.se})
 
     used = any(path.source for path in data.paths)
     extremes = call.options["extremes"] if used else "keep"
