@@ -249,3 +249,18 @@ def test_a_function_is_told_its_landmark(pbc):
 def test_bad_windows(pbc, rivals, when, message):
     with pytest.raises(js.OptionError, match=message):
         js.accuracy(pbc, rivals, **when)
+
+
+@pytest.mark.parametrize("score", [js.accuracy, js.cross_validate])
+def test_those_not_yet_measured_can_be_left_out_of_a_window(score):
+    cohort, when = js.datasets.paquid(), {"landmark": [78, 84], "window": 5}
+    fits = {"CEP": js.cox(cohort, "CEP"), "MMSE": js.cox(cohort, marker=js.last_value("MMSE"))}
+    with pytest.raises(js.DataError, match="missing='drop'"):
+        score(cohort, fits, **when)
+    result = score(cohort, fits, **when, missing="drop")
+    followed = cohort.ids[(cohort.entry_time <= 78) & (cohort.exit_time > 78)]
+    measured = followed.intersection(cohort.visits.dropna(subset="MMSE").query("age <= 78")["ID"])
+    assert result.counts.loc[78, "left out, with no risk"] == len(followed) - len(measured)
+    alone = js.accuracy(cohort.select(measured), result.risks.loc[78], landmark=78, window=5)
+    assert_allclose(result.at(78).tidy(), alone.tidy())
+    assert "left out" in repr(result)

@@ -136,6 +136,7 @@ def test_bad_input(pbc, fit):
         ({"landmarks": [1, 1]}, js.OptionError, "twice"),
         ({"window": 0}, js.OptionError, "positive"),
         ({"landmarks": [1, 20]}, js.HorizonError, "Nobody is at risk at the landmark 20"),
+        ({"landmarks": 0, "window": 0.01}, js.NoEventsError, "Lengthen window="),
         ({"formula": "", "marker": None}, js.FormulaError, "no term"),
         ({"formula": "age + age:year", "landmarks": 2}, js.CollinearityError, "'age:year'"),
         ({"variance": js.Bootstrap(parametric=True)}, js.OptionError, "cannot generate"),

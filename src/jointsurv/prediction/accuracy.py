@@ -29,6 +29,7 @@ from jointsurv.prediction.measures import MEASURES, calibration_groups, measures
 from jointsurv.prediction.window import Window, windows_of
 from jointsurv.report.summary import Summary
 
+MISSING = ("error", "drop")
 LEVELS = ["model", "landmark", "measure"]
 
 
@@ -42,6 +43,7 @@ def accuracy(
     window: Any = None,
     cause: str | None = None,
     censoring: Grouping | None = None,
+    missing: str = "error",
 ) -> "Accuracy":
     r"""Score predicted risks of an event in (landmark, horizon], among those at risk at its start.
 
@@ -70,6 +72,9 @@ def accuracy(
     censoring : str, list of str or Series, optional
         Groups within which censoring is independent of the outcome and of the risks, each with
         its own Kaplan–Meier weights. By default there is one.
+    missing : {"error", "drop"}
+        What to do if a model has no risk for someone, as a Cox or landmark model has none before
+        their first measurement. "drop" leaves them out of that window for every model.
 
     Returns
     -------
@@ -77,9 +82,10 @@ def accuracy(
         Its standard errors allow for the estimated weights, and take the risks as given.
         `versus` gives intervals for the differences between models.
     """
+    check_option("missing", missing, MISSING)
     windows, named = windows_of(cohort, landmark, horizon, window, cause, censoring), by_name(risk)
     risks = [
-        pd.DataFrame({name: risks_of(given, each, name) for name, given in named.items()})
+        pd.DataFrame({name: risks_of(given, each, name, missing) for name, given in named.items()})
         for each in windows
     ]
     return Accuracy.of(windows, risks, several=pd.api.types.is_list_like(landmark))
@@ -95,7 +101,9 @@ def by_name(models: Any) -> dict[Any, Any]:
     return named
 
 
-def risks_of(given: Any, window: Window, name: Any, cohort: Cohort | None = None) -> pd.Series:
+def risks_of(
+    given: Any, window: Window, name: Any, missing: str, cohort: Cohort | None = None
+) -> pd.Series:
     """The checked risks of those at risk, or of some of them, from a fit or a Series."""
     cohort = window.cohort if cohort is None else cohort
     if hasattr(given, "predict_incidence"):
@@ -110,11 +118,11 @@ def risks_of(given: Any, window: Window, name: Any, cohort: Cohort | None = None
     if given.index.names[0] == "landmark" and given.index.nlevels == 2:
         given = given[given.index.get_level_values(0) == window.label].droplevel(0)
     values = as_numbers(cohort.by_subject(given, f"The risk of {name!r}").rename(name), cohort.ids)
-    if np.isnan(values).any():
+    if missing == "error" and np.isnan(values).any():
         raise DataError(
             f"{name!r} has no risk for ids {listing(cohort.ids[np.isnan(values)])}, who are at "
             f"risk at the landmark, {window.landmark:g}. A Cox or landmark model has none for "
-            "those not measured by then. Give them one, or leave them out with cohort.select(...)."
+            "those not measured by then. Give them one, or leave them out with missing='drop'."
         )
     outside = (values < 0) | (values > 1)
     if outside.any():
@@ -156,7 +164,12 @@ class Accuracy(Estimates):
         several: bool,
         folds: pd.Series | None = None,
     ) -> "Accuracy":
-        """Score checked risks, a table for each window."""
+        """Score checked risks, a table for each window, among those who have them all."""
+        risks = [table.dropna() for table in risks]
+        for window, table in zip(windows, risks, strict=True):
+            if table.empty:
+                raise DataError(f"Nobody has a risk from every model in {window.span}.")
+        windows = [window.among(t.index) for window, t in zip(windows, risks, strict=True)]
         models, labels = risks[0].columns, [window.label for window in windows]
         sampled = pd.concat([pd.Series(w.cohort.weights, w.cohort.ids) for w in windows])
         sampled = sampled[~sampled.index.duplicated()]
@@ -206,7 +219,9 @@ class Accuracy(Estimates):
         if not self._several:
             return pd.Series(self.windows[0].counts, name="subjects")
         labels = pd.Index([window.label for window in self.windows], name="landmark")
-        return pd.DataFrame([window.counts for window in self.windows], labels)
+        return (
+            pd.DataFrame([window.counts for window in self.windows], labels).fillna(0).astype(int)
+        )
 
     @checks_keywords
     def versus(self, reference: Any, level: float = 0.95, *, average: bool = False) -> pd.DataFrame:
@@ -261,6 +276,7 @@ class Accuracy(Estimates):
             title = f"Accuracy for {first.cause} in {first.span}"
             return Summary(title, facts[0] | folds, {"": self.tidy()})
         counts = pd.DataFrame(facts, [window.span for window in self.windows], dtype=object).T
+        counts = counts.where(counts.notna(), 0)
         notes = ("tidy() has the intervals, and versus(model) those of the differences.",)
         tables = {"": self.table(), "Windows": counts}
         return Summary(f"Accuracy for {first.cause}", folds, tables, notes)

@@ -12,6 +12,7 @@ from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.times import read_time
 from jointsurv.errors import (
     FormulaError,
+    NoEventsError,
     OptionError,
     check_option,
     checks_keywords,
@@ -62,6 +63,7 @@ def landmark_model(
     formula : str
         As in `cox`, but the time column means the landmark: "age + log(bili):year" lets the
         marker's effect be linear in it, and `slope(m)` is the slope as estimated then.
+        A spline in it needs its own `knots=`, since by default they lie among the event times.
     marker : fit of `mixed_model`, `last_value`, or a list of these, optional
         Each is its last value, or its prediction for s, from the visits up to and including s.
         A subject is left out of the landmarks by which a marker was not yet measured.
@@ -150,6 +152,8 @@ def _fitted(
     landmarks, stratified = np.sort(options["landmarks"]), options["baseline"] == "stratified"
     design = LandmarkDesign(terms, landmarks, float(options["window"]), stratified)
     design, stacked, counts = stack(design, cohort, markers)
+    if not (stacked.status == cohort.cause_status(options["cause"])).any():
+        raise NoEventsError("No window holds an event. Lengthen window=, or move the landmarks.")
     with design.naming_errors():
         hazard = cox(
             stacked,

@@ -9,10 +9,10 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
-from jointsurv.errors import JointsurvError, OptionError, check_count, checks_keywords
+from jointsurv.errors import JointsurvError, OptionError, check_count, check_option, checks_keywords
 from jointsurv.numerics import Array
 from jointsurv.numerics.parallel import parallel_map
-from jointsurv.prediction.accuracy import Accuracy, by_name, risks_of
+from jointsurv.prediction.accuracy import MISSING, Accuracy, by_name, risks_of
 from jointsurv.prediction.window import Window, windows_of
 
 
@@ -26,6 +26,7 @@ def cross_validate(
     window: Any = None,
     cause: str | None = None,
     censoring: Grouping | None = None,
+    missing: str = "error",
     folds: int = 5,
     seed: int = 0,
     n_jobs: int | None = None,
@@ -43,7 +44,7 @@ def cross_validate(
         A function takes the training cohort and the held-out one, whose visits end at the
         landmark, and returns the latter's risks as a Series by id. If it also requires `landmark`
         or `horizon`, it is given those by name.
-    landmark, horizon, window, cause, censoring
+    landmark, horizon, window, cause, censoring, missing
         As in `accuracy`. Several landmarks share the folds, and one fit for each fold.
     folds : int
     seed : int
@@ -54,6 +55,7 @@ def cross_validate(
     -------
     Accuracy
     """
+    check_option("missing", missing, MISSING)
     windows = windows_of(cohort, landmark, horizon, window, cause, censoring)
     named = by_name(models)
     for name, model in named.items():
@@ -66,7 +68,7 @@ def cross_validate(
     check_count("folds", folds, 2, len(np.unique(cohort.lineage)))
     fold = pd.Series(_deal(cohort, folds, np.random.default_rng(seed)), cohort.ids, name="fold")
     needed = np.unique(np.concatenate([fold.loc[each.cohort.ids] for each in windows]))
-    task = partial(_held_out, cohort, named, windows, fold)
+    task = partial(_held_out, cohort, named, windows, missing, fold)
     parts = list(parallel_map(task, needed.tolist(), n_jobs=n_jobs))
     risks = [
         pd.concat([part[place] for part in parts if place in part]).reindex(each.cohort.ids)
@@ -86,7 +88,12 @@ def _deal(cohort: Cohort, folds: int, rng: np.random.Generator) -> Array:
 
 
 def _held_out(
-    cohort: Cohort, models: dict[Any, Any], windows: list[Window], fold: pd.Series, number: int
+    cohort: Cohort,
+    models: dict[Any, Any],
+    windows: list[Window],
+    missing: str,
+    fold: pd.Series,
+    number: int,
 ) -> dict[int, pd.DataFrame]:
     """One fold's risks, by the place of each window in which it has someone at risk."""
     training, ids = cohort.select(fold != number), fold.index[fold == number]
@@ -101,7 +108,7 @@ def _held_out(
             fit = None if callable(model) else _refitted(model, training)
             for place, own in held.items():
                 given = _called(model, training, own, windows[place]) if fit is None else fit
-                risks[place][name] = risks_of(given, windows[place], name, own)
+                risks[place][name] = risks_of(given, windows[place], name, missing, own)
         except JointsurvError as error:
             raise type(error)(f"{name!r}, without fold {number}: {error}") from error
     return {place: pd.DataFrame(columns) for place, columns in risks.items()}

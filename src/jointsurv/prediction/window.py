@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from pandas.api.types import is_list_like
+import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.groups import Grouping, group_codes
@@ -45,7 +45,7 @@ class Window:
         status = cohort.cause_status(cause)
         self.cause = list(cohort.causes)[status - 1]
         asked = np.array([read_time("landmark", landmark), read_time("horizon", horizon)])
-        self.label = float(asked[0])
+        self.label, self.censoring = float(asked[0]), censoring
         self.landmark, self.horizon = landmark, horizon = cohort.snap(asked).tolist()
         self.span = span = f"({self.landmark:g}, {self.horizon:g}]"
         if self.horizon <= self.landmark:
@@ -95,6 +95,16 @@ class Window:
         if self.case[known].all():
             raise HorizonError(f"Everyone has the event in {span}, so there is no control.")
 
+    def among(self, ids: pd.Index) -> "Window":
+        """The window of those subjects only, who have a risk; the rest are counted."""
+        if len(ids) == len(self.cohort):
+            return self
+        fewer = Window(
+            self.cohort.select(ids), self.label, self.horizon, self.cause, self.censoring
+        )
+        fewer.counts["left out, with no risk"] = len(self.cohort) - len(ids)
+        return fewer
+
     @property
     def facts(self) -> dict[str, Any]:
         """The counts, and the size of the censoring weights."""
@@ -134,7 +144,9 @@ def windows_of(
 
 def one_or_more(name: str, given: Any) -> Array:
     """The option `name`, which is a time or a list of times, as an array."""
-    times = [read_time(name, each) for each in (given if is_list_like(given) else [given])]
+    times = [
+        read_time(name, each) for each in (given if pd.api.types.is_list_like(given) else [given])
+    ]
     if not times:
         raise OptionError(f"{name}= is empty.")
     return np.array(times)

@@ -152,6 +152,7 @@ class IncidenceFit(Curves):
             }
         )
 
+    @checks_keywords
     def at(self, times: Any) -> pd.DataFrame:
         """`incidence` with its error and interval at given times; NaN past the last censoring."""
         times, columns = read_times(times), {}
@@ -161,6 +162,7 @@ class IncidenceFit(Curves):
             columns[label] = {"time": times} | self._estimates(*np.split(values.T, 2))
         return self._long(columns)
 
+    @checks_keywords
     def test(self, strata: Grouping | None = None) -> pd.DataFrame:
         """Gray's test that the groups have the same incidence: `chi2`, `df` and `p` by cause.
 

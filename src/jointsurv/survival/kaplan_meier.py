@@ -103,6 +103,7 @@ class KaplanMeierFit(Curves):
         """The counts, `survival` with its interval and `cumulative_hazard`, at each exit time."""
         return self._joined(self.curves)
 
+    @checks_keywords
     def at(self, times: Any) -> pd.DataFrame:
         """`survival` with its error and interval at given times; NaN past the last exit."""
         times = read_times(times)
@@ -125,6 +126,7 @@ class KaplanMeierFit(Curves):
         ]
         return pd.DataFrame(rows, list(self.curves), list(columns))
 
+    @checks_keywords
     def test(self, strata: Grouping | None = None, *, cause: str | None = None) -> pd.DataFrame:
         r"""The log-rank test that the groups have the same hazard: `chi2`, `df` and `p`.
 
