@@ -83,6 +83,17 @@ def test_a_wide_table_with_each_subjects_own_dates(wide):
         js.Cohort.from_wide(wide, {"a": {"a0": "d6"}}, origin="d0")
 
 
+def test_a_dated_visit_without_values_still_starts_the_clock():
+    days = {"d0": [0, 100], "d1": [50, 200], "exit": [365.25, 465.25]}
+    table = pd.DataFrame({name: DAY + pd.to_timedelta(own, "D") for name, own in days.items()})
+    table, markers = table.assign(a=[1, None], b=[2, None], event=1), {"y": {"a": "d0", "b": "d1"}}
+    assert_allclose(js.Cohort.from_wide(table, markers).exit_time, [1, 1])
+    table.loc[1, ["d0", "d1"]] = pd.NaT
+    with pytest.raises(js.DataError, match="Ids 1 have no visit.*origin="):
+        js.Cohort.from_wide(table, markers)
+    assert js.Cohort.from_wide(table, markers, origin=DAY).exit_time[1] == 465.25 / 365.25
+
+
 def test_a_trial_made_wide_gives_the_same_fit():
     aids = js.datasets.aids()
     table = aids.subjects.join(aids.visits.pivot(index="patient", columns="obstime", values="CD4"))
@@ -97,6 +108,8 @@ def test_a_trial_made_wide_gives_the_same_fit():
     [
         (["a0", "a6"], {}, "columns and their times"),
         ({"a": {"a00": 0}}, {}, "Did you mean 'a0'"),
+        ({"a": {"a0": None}}, {}, "a number or a column's name"),
+        ({"a": {"a0": 0, "a6": DAY}}, {}, "all numbers"),
         ({"a": {"a0": 0, "a6": 0}}, {}, "both given the time 0"),
         ({"a": {"a0": 0}}, {"time": "exit"}, "has a column 'exit' already"),
         ({"b": {"b6": 6}}, {}, "after exit .* ids 1, 2"),

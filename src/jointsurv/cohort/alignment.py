@@ -34,6 +34,8 @@ def align_subjects(values: Any, ids: pd.Index, labels: RowLabels, what: str) -> 
     if isinstance(values, Mapping):
         values = pd.Series(values).rename_axis(ids.name)
     if not isinstance(values, pd.Series):
+        if getattr(values, "ndim", 1) > 1:
+            raise DataError(f"{what} must be one column, with a value for each subject.")
         column = pd.Series(values)
         if pd.api.types.is_list_like(values) and len(column) != len(ids):
             raise DataError(

@@ -152,8 +152,8 @@ class Cohort(CohortData):
         **options
             `causes`, `weight`, `unit` and `origin`, as in `Cohort`.
         """
-        visits, roles = reshaping.from_intervals(rows, id, start, stop, event, options)
-        return cls(visits, **roles, **options)
+        visits, options = reshaping.from_intervals(rows, id, start, stop, event, options)
+        return cls(visits, **options)
 
     @classmethod
     def from_wide(
@@ -173,8 +173,8 @@ class Cohort(CohortData):
         markers : mapping
             `{name: {column: time}}`, as in `{"cd4": {"cd4_0": 0, "cd4_6": 6}}`. A time is a
             number, or the name of a column with each subject's own time or date. Measurements at
-            one time share a visit. A time at which a subject has no value is no visit, except
-            that a subject with no value at all keeps one, whose markers are missing.
+            one time share a visit. A subject has a visit at a fixed time if they have a value
+            there, and at every time of their own. One with none keeps an empty visit.
         id : str, optional
             The id column. Without one, the index gives the ids.
         time : str

@@ -9,16 +9,25 @@ import pandas as pd
 from jointsurv.cohort import tables, times
 from jointsurv.cohort.events import cause_codes, event_status
 from jointsurv.cohort.roles import identify
-from jointsurv.errors import DataError, OptionError, check_option, listing
+from jointsurv.errors import (
+    DataError,
+    OptionError,
+    UnknownOptionError,
+    check_option,
+    choices,
+    listing,
+)
 from jointsurv.numerics import Array
+
+INTERVAL_OPTIONS = ("causes", "weight", "unit", "origin")
 
 
 def from_intervals(
     rows: Any, id: str, start: str, stop: str, event: str, options: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """A visit for each row, with its subject's entry, exit and event; and the columns' roles."""
-    for name in options:
-        check_option("The keyword", name, ("causes", "weight", "unit", "origin"))
+    """A visit for each row, with its subject's entry, exit and event; and `Cohort`'s options."""
+    for name in options.keys() - INTERVAL_OPTIONS:
+        raise UnknownOptionError(f"There is no option {name}=. {choices(name, INTERVAL_OPTIONS)}")
     rows = identify(rows, None, id)[0]
     for role, name in (("start", start), ("stop", stop), ("event", event)):
         tables.find_column(name, role, rows)
@@ -55,7 +64,7 @@ def from_intervals(
         while entry in rows.columns:
             entry = f"first_{entry}"
         columns[entry], roles["entry"] = rows[start].array.take(first[subject]), entry
-    return rows.assign(**columns), roles
+    return rows.assign(**columns), {**options, **roles, "causes": causes}
 
 
 def _interval_ends(rows: Any, id: str, start: str, stop: str, unit: str | None) -> list[Array]:
@@ -100,9 +109,12 @@ def from_wide(
                 f"Column {when!r} is missing for ids {listing(subjects.index[untimed])}, who have "
                 f"a value in {listing(columns.values())}."
             )
+        seen = block[time].notna() if isinstance(when, str) else seen
         blocks += [block[seen]] if seen.any() else []
     if not blocks:
         raise DataError(f"Columns {listing(sorted(measured))} hold no value.")
+    if len({(times.holds_dates(b[time]), times.holds_durations(b[time])) for b in blocks}) > 1:
+        raise DataError("The times in markers= must be all numbers, all durations or all dates.")
     visits = pd.concat(blocks)
     unseen = kept[~kept.index.isin(visits.index)]
     if len(unseen):
@@ -126,6 +138,8 @@ def _occasions(markers: Any, subjects: pd.DataFrame) -> dict[Any, dict[str, str]
             tables.find_column(column, "markers", subjects)
             if isinstance(when, str):
                 tables.find_column(when, f"The time of {column}", subjects)
+            elif not pd.api.types.is_scalar(when) or pd.isna(when):
+                raise OptionError(f"The time of {column!r} must be a number or a column's name.")
             if occasions.setdefault(when, {}).setdefault(name, column) != column:
                 raise DataError(
                     f"Columns {occasions[when][name]!r} and {column!r} of {name!r} are both given "
@@ -141,5 +155,12 @@ def _empty_visits(
     for name in (options.get("entry") or "entry", options.get("origin")):
         if isinstance(name, str) and name in unseen.columns:
             return unseen[name]
+    if times.holds_dates(seen_at):
+        if options.get("origin") is None:
+            raise DataError(
+                f"Ids {listing(unseen.index)} have no visit to count time from. Give each "
+                "subject's time zero with origin=."
+            )
+        return pd.Series(options["origin"], unseen.index)
     earliest = seen_at.min()
     return pd.Series(min(earliest, 0) if seen_at.dtype.kind in "fiu" else earliest, unseen.index)
