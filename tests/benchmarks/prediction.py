@@ -1,4 +1,6 @@
-"""Time the incidence curves and rank tests beside R's survival and cmprsk."""
+"""Time incidence curves, rank tests and the landmark model beside R's survival and cmprsk."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,13 @@ def competing(n):
     exits = rng.exponential(3, n)
     table = {"exit": exits, "late": exits * rng.uniform(0, 0.9, n) * rng.integers(2, size=n)}
     return pd.DataFrame({**table, "event": rng.integers(3, size=n), "arm": np.arange(n) % 2})
+
+
+def landmark_seconds(n):
+    cohort, marker = js.simulate.joint_design(n=n).sample(0), js.last_value("marker")
+    ours = partial(js.landmark_model, cohort, "trt", marker=marker, landmarks=range(6), window=3)
+    theirs = "coxph(Surv(entry, exit, event) ~ marker + trt + poly(landmark, 2), d, cluster = id)"
+    return python_seconds(ours), r_seconds(theirs, {"d": ours().stacked().reset_index()}, "", 3)
 
 
 def compare(n):
@@ -52,6 +61,8 @@ def compare(n):
         # Its variance takes time that grows with the square of the size.
         if n <= 8000 or not name.startswith("incidence") or "cuminc" in name
     }
+    if n <= 8000:
+        rows["landmark_model, coxph on data already stacked"] = landmark_seconds(n)
     table = 1e3 * pd.DataFrame(rows, ["ms", "R, ms"]).T
     return table.assign(ratio=table["R, ms"] / table["ms"])
 

@@ -1,5 +1,8 @@
 """The rules that all forecasts share, and the figure of one patient's."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -7,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jointsurv as js
+from jointsurv.prediction.patient import plot_forecast
 from jointsurv.survival.request import Request
 
 
@@ -79,4 +83,23 @@ def test_a_visit_at_the_event_is_no_landmark(pbc, weibull):
     )
     last = weibull.plot_forecast(patient)[-1, 1].lines[0].get_xdata()[0]
     assert last == visits["year"].iloc[-2]
+    plt.close("all")
+
+
+def test_each_marker_of_a_fit_has_its_own_column(pbc, weibull, bili):
+    albumin = js.mixed_model(pbc, "albumin ~ year")
+    fits = {bili.name: weibull, albumin.name: weibull.refit(pbc, marker=albumin)}
+    both = SimpleNamespace(
+        markers=(bili, albumin),
+        predict_marker=lambda *who, marker, **when: fits[marker].predict_marker(*who, **when),
+        predict_survival=weibull.predict_survival,
+    )
+    draw = partial(plot_forecast, both, pbc.select([2]), start=0, end=14, landmarks=3)
+    assert [ax.get_title() for ax in draw()[0]][:2] == ["log(bili)", "albumin"]
+    chosen, _ = draw(marker="albumin")[0]
+    seen = pbc.visits.query("id == 2 and year <= 3")
+    assert_allclose(chosen.lines[0].get_xydata(), seen[["year", "albumin"]])
+    assert 2 < chosen.lines[1].get_ydata()[0] < 5
+    with pytest.raises(js.OptionError, match=r"Did you mean 'log\(bili\)'"):
+        draw(marker="log(bil)")
     plt.close("all")
