@@ -28,8 +28,8 @@ from jointsurv.errors import (
 )
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.pooling import pool
-from jointsurv.joint.comparison import likelihood_ratio
 from jointsurv.joint.model import joint_model
+from jointsurv.longitudinal.comparison import likelihood_ratio
 from jointsurv.longitudinal.extremes import ExtremesError, without_extremes
 from jointsurv.longitudinal.last_value import last_value
 from jointsurv.longitudinal.mixed import mixed_model

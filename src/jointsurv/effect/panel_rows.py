@@ -16,7 +16,6 @@ from jointsurv.errors import FitError, HorizonError
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, cluster_codes, resample_clusters
 from jointsurv.longitudinal.extremes import REMEDIES, ExtremesError
 from jointsurv.longitudinal.mixed import mixed_model
-from jointsurv.longitudinal.prediction import path_design
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
 from jointsurv.survival.cox import CoxFit, cox
@@ -139,7 +138,7 @@ def _true_deviation(marker: MixedFit, cohort: Cohort, visits: Array) -> float:
     subjects, first = np.unique(cohort.visit_subject[visits], return_index=True)
     entry = np.maximum(cohort.entry_time[subjects], cohort.visit_time[visits[first]])
     subjects, entry = (values[entry < cohort.exit_time[subjects]] for values in (subjects, entry))
-    design, weights = path_design(marker.model, cohort), cohort.weights[subjects]
+    design, weights = marker.model.path_design(cohort), cohort.weights[subjects]
     x, z = np.hsplit(
         design.time_part(entry) * design.subject_part(cohort)[subjects], [len(marker.coef)]
     )

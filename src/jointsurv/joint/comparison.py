@@ -1,96 +1,87 @@
-"""The likelihood-ratio test of two nested joint models."""
+"""Whether one joint model is a special case of another."""
+
+from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
-from scipy.special import chdtrc
 
-from jointsurv.errors import DataError, OptionError
-from jointsurv.joint.baselines import LogSpline
-from jointsurv.joint.results import JointFit
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.latent.baselines import Baseline, LogSpline
+from jointsurv.latent.likelihood import Data
+from jointsurv.longitudinal.comparison import marker_nesting, spans
 from jointsurv.numerics import Array
+from jointsurv.prediction.latent_model import LatentModel
+
+Fitted: TypeAlias = tuple[LatentModel, Cohort, Data]
+PROBES = 4000
 
 
-def likelihood_ratio(first: JointFit, second: JointFit) -> pd.Series:
-    r"""Test the smaller of two nested joint models against the larger, given in either order.
-
-    The statistic :math:`2(\ell_1 - \ell_0)` is referred to :math:`\chi^2_d`, where d is the number
-    of added parameters. One added random effect puts the null on a boundary, and the reference is
-    then an equal mixture of :math:`\chi^2_d` and :math:`\chi^2_{d-1}`. With more, the test is
-    conservative.
-
-    Returns
-    -------
-    Series
-        `chi2`, `df` and `p`.
-    """
-    if not (isinstance(first, JointFit) and isinstance(second, JointFit)):
-        raise OptionError("likelihood_ratio compares two fits of joint_model.")
-    smaller, larger = sorted((first, second), key=lambda fit: fit.n_parameters)
-    for fit in (smaller, larger):
-        fit.require_likelihood("A likelihood-ratio test")
-    if not all(map(np.array_equal, _outcomes(smaller), _outcomes(larger))):
-        raise DataError("The two fits describe different subjects, measurements or follow-up.")
-    df = larger.n_parameters - smaller.n_parameters
-    reasons = [part for part, nested in _nesting(smaller, larger).items() if not nested]
-    if reasons or df == 0:
-        reason = (
-            f"the smaller one's {reasons[0]} a special case of the larger one's" if reasons else ""
-        )
-        raise OptionError(
-            f"The models are not nested: {reason or 'they have equally many parameters'}. Compare "
-            "their aic instead."
-        )
-    chi2 = max(2 * (larger.loglik - smaller.loglik), 0.0)
-    p = chdtrc(df, chi2)
-    if larger.model.marker.n_random == smaller.model.marker.n_random + 1:
-        p = (p + chdtrc(df - 1, chi2)) / 2
-    return pd.Series({"chi2": chi2, "df": df, "p": p}, name="likelihood ratio")
-
-
-def _outcomes(fit: JointFit) -> tuple[Array, ...]:
-    data, visits = fit.data, fit.marker.groups[0].data
-    return data.entry, data.exit, data.status, visits.subject, visits.time, visits.response
-
-
-def _nesting(smaller: JointFit, larger: JointFit) -> dict[str, bool]:
-    small, large = (fit.marker.groups[0].data for fit in (smaller, larger))
-    return {
-        "fixed effects are not": _spans(large.fixed, small.fixed),
-        "random effects are not": _spans(large.random, small.random),
-        "adjusters are not": _spans(
-            larger.data.subjects.adjusters, smaller.data.subjects.adjusters
-        ),
-        "associations are not": _associations(smaller) <= _associations(larger),
+def nesting(smaller: Fitted, larger: Fitted) -> dict[str, bool]:
+    """For each part of the smaller model, worded for a message, whether the larger contains it."""
+    parts: dict[str, bool] = {}
+    markers = [
+        [(each, each.measure(cohort)) for each in sorted(model.markers, key=lambda m: m.name)]
+        for model, cohort, _ in (smaller, larger)
+    ]
+    for pair in zip(*markers, strict=True):
+        for part, nested in marker_nesting(*pair).items():
+            parts[part] = parts.get(part, True) and nested
+    covariates = associations = True
+    for cause in range(len(smaller[0].causes)):
+        small, of_marker, offset = _probe(*smaller[:2], cause)
+        large, _, large_offset = _probe(*larger[:2], cause)
+        large = np.c_[np.ones(PROBES), large]
+        covariates &= spans(large, np.c_[small[:, ~of_marker], offset - large_offset])
+        associations &= spans(large, small[:, of_marker])
+    return parts | {
+        "adjusters are not": covariates,
+        "associations are not": associations,
         "baseline is not": _baselines_nest(smaller, larger),
+        # Under fewer components the larger model is not identified, and the test has no χ² law.
+        "number of components is not": smaller[0].classes.count == larger[0].classes.count,
     }
 
 
-def _spans(columns: Array, others: Array) -> bool:
-    basis = np.linalg.qr(columns)[0]
-    left = others - basis @ (basis.T @ others)
-    return bool((np.linalg.norm(left, axis=0) <= 1e-7 * np.linalg.norm(others, axis=0)).all())
+def _probe(model: LatentModel, cohort: Cohort, cause: int) -> tuple[Array, ...]:
+    """A cause's terms at arbitrary subjects, times and paths; which read a marker; the offsets.
+
+    The points are the same for every model of one cohort, so that their terms can be compared.
+    """
+    rng, layout = np.random.default_rng(0), model.layouts[cause]
+    subjects = rng.integers(len(cohort), size=PROBES)
+    entry, exit = cohort.entry_time[subjects], cohort.exit_time[subjects]
+    times = exit - rng.random(PROBES) * (exit - entry)
+    steps = layout.steps(cohort)
+    values = layout.terms.time_part(times) * layout.terms.subject_part(cohort)[subjects]
+    for j, (column, marker) in enumerate(zip(layout.terms.columns, layout.markers, strict=True)):
+        if j in steps:
+            values[:, j] *= steps[j].at(subjects, times)
+        elif marker is not None:
+            key = f"{model.markers[marker].name} {column.feature}"
+            own = np.random.default_rng(list(key.encode()))
+            values[:, j] *= own.standard_normal(PROBES)
+    of_marker = np.array([marker is not None for marker in layout.markers], dtype=bool)
+    return values, of_marker, layout.terms.offset(cohort)[subjects]
 
 
-def _associations(fit: JointFit) -> set[tuple[int, str]]:
-    names = fit.model.associations
-    estimated = np.isin(fit.model.effects[:, : len(names)], fit.optimum.free)
-    return {(int(cause), names[place]) for cause, place in np.argwhere(estimated)}
+def _baselines_nest(smaller: Fitted, larger: Fitted) -> bool:
+    small, large = (fit[0].structure for fit in (smaller, larger))
+    covariates = [fit[2].subjects.covariates for fit in (smaller, larger)]
+    assert small.clock and large.clock and covariates[0] and covariates[1]
+    pairs = np.unique(np.c_[covariates[0].stratum, covariates[1].stratum], axis=0)
+    return (
+        (small.clock.start, small.clock.discrete) == (large.clock.start, large.clock.discrete)
+        and len(pairs) == len(larger[0].strata)
+        and all(
+            _baseline_nests(own.baselines[a], other.baselines[b])
+            for own, other in zip(small.hazards, large.hazards, strict=True)
+            for a, b in pairs
+        )
+    )
 
 
-def _baselines_nest(smaller: JointFit, larger: JointFit) -> bool:
-    if smaller.start != larger.start or smaller.model.clock.discrete != larger.model.clock.discrete:
-        return False
-    for small, large in zip(smaller.model.baselines, larger.model.baselines, strict=True):
-        if isinstance(small, LogSpline):
-            nested = (
-                isinstance(large, LogSpline)
-                and large.shift == small.shift
-                and set(small.knots) <= set(large.knots)
-            )
-        elif isinstance(large, LogSpline):
-            nested = small.size == 1
-        else:
-            nested = set(small.breaks) <= set(large.breaks)
-        if not nested:
-            return False
-    return True
+def _baseline_nests(small: Baseline, large: Baseline) -> bool:
+    if not isinstance(large, LogSpline):
+        return not isinstance(small, LogSpline) and set(small.breaks) <= set(large.breaks)
+    if not isinstance(small, LogSpline):
+        return small.size == 1
+    return large.shift == small.shift and (small.size == 2 or set(small.knots) <= set(large.knots))

@@ -2,83 +2,63 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from jointsurv.joint import kernels
-from jointsurv.joint.baselines import LogSpline, interval_names
-from jointsurv.joint.estimation import Optimum
-from jointsurv.joint.likelihood import Blocks, FollowUp, Posterior
-from jointsurv.joint.structure import Structure
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.joint.parameters import baseline_parameters
+from jointsurv.joint.submodel import MarkerSubmodel
+from jointsurv.latent.likelihood import Blocks, Data, mixtures
+from jointsurv.latent.rows import hazard_rows
 from jointsurv.numerics import Array
+from jointsurv.prediction.latent_model import LatentModel
 
 
-def _uncentred(model: Structure, cause: int) -> Array:
-    """The map from all parameters to one baseline's, where every term is zero."""
-    first, size = model.baseline_first[cause], model.baselines[cause].size
-    matrix = np.eye(size, model.size, first)
-    matrix[:, model.effects[cause]] = -model.centre / model.scale
-    return matrix
+def baseline_curve(model: LatentModel, cause: int, stratum: int, times: Array) -> pd.DataFrame:
+    """One baseline's hazard and cumulative hazard at increasing times."""
+    baseline, clock = model.structure.hazards[cause].baselines[stratum], model.structure.clock
+    assert clock
+    own = baseline_parameters(model, model.theta, cause, stratum)
+    nodes, weights, owner, place = clock.nodes(np.r_[clock.start, times[:-1]], times, order=8)
+    first, multipliers = baseline(np.r_[times, nodes])
+    acting = own[first + np.arange(baseline.width)[:, None]]
+    with np.errstate(over="ignore"):
+        hazard, at_nodes = np.split(np.exp((acting * multipliers).sum(axis=0)), [len(times)])
+    gained = hazard if clock.discrete else np.bincount(owner, (weights * at_nodes)[place])
+    table = {"hazard": hazard, "cumulative": np.cumsum(gained)}
+    return pd.DataFrame(table, pd.Index(times, name="time"))
 
 
-def baseline_tables(
-    model: Structure, kind: str, parameters: Array, covariance: Array
-) -> list[pd.DataFrame]:
-    """For each cause, its baseline's parameters with their standard errors."""
-    tables = []
-    for cause, baseline in enumerate(model.baselines):
-        slopes = _uncentred(model, cause)
-        if isinstance(baseline, LogSpline):
-            slopes = baseline(baseline.knots)[1].T @ slopes
-            names = [f"log hazard at {knot:.4g}" for knot in baseline.knots]
-        elif kind == "piecewise":
-            names = [f"log hazard on {piece}" for piece in interval_names(baseline.breaks)]
-        else:
-            names = [f"log mass at {time:.6g}" for time in baseline.breaks]
-        estimate = slopes @ parameters
-        if isinstance(baseline, LogSpline) and kind == "weibull":
-            early, late = np.log(baseline.knots)
-            of_shape = (slopes[1] - slopes[0]) / (late - early)
-            shape = 1 + of_shape @ parameters
-            estimate = np.array([estimate[0] - (shape - 1) * early - np.log(shape), np.log(shape)])
-            slopes = np.array([slopes[0] - of_shape * (early + 1 / shape), of_shape / shape])
-            names = ["intercept", "log shape"]
-        se = np.sqrt((slopes @ covariance * slopes).sum(axis=1))
-        tables.append(pd.DataFrame({"estimate": estimate, "se": se}, pd.Index(names, name="term")))
-    return tables
-
-
-def baseline_curves(model: Structure, data: FollowUp, parameters: Array) -> list[pd.DataFrame]:
-    """For each cause, its baseline hazard and cumulative hazard at its event times."""
-    tables = []
-    for cause, baseline in enumerate(model.baselines):
-        own = _uncentred(model, cause) @ parameters
-        times = np.unique(data.exit[data.status == cause + 1])
-        nodes, weights, owner, place = model.clock.nodes(
-            np.r_[model.clock.start, times[:-1]], times, order=8
-        )
-        first, multipliers = baseline(np.r_[times, nodes])
-        acting = own[first + np.arange(baseline.width)[:, None]]
-        with np.errstate(over="ignore"):
-            hazard, at_nodes = np.split(np.exp((acting * multipliers).sum(axis=0)), [len(times)])
-        gained = hazard if model.clock.discrete else np.bincount(owner, (weights * at_nodes)[place])
-        table = {"hazard": hazard, "cumulative": np.cumsum(gained)}
-        tables.append(pd.DataFrame(table, pd.Index(times, name="time")))
-    return tables
-
-
-def expected_events(model: Structure, data: FollowUp, optimum: Optimum) -> Array:
+def expected_events(model: LatentModel, data: Data) -> Array:
     """Each subject's mean cumulative hazard from entry to exit, given their data, by cause."""
-    rule, count = optimum.rule, len(model.baselines)
-    expected = np.zeros((len(data.exit), count))
-    for block in Blocks(model, data, rule):
-        if block.sign < 0:
+    structure, covariates = model.structure, data.subjects.covariates
+    assert data.follow_up and covariates
+    expected = np.zeros((len(data.weights), len(model.causes)))
+    for cases, mixture in mixtures(Blocks(structure, data, model.rule), model.theta, model.classes):
+        if cases.sign < 0:
             break
-        at, own = Posterior(model, block, optimum.parameters), block.positions
-        nodes, probability = at.weigh(*rule.points(model.marker.n_random))[:2]
-        rows = model.integrals(block.subjects, data.entry[own], data.exit[own], rule.order)
-        hazard = kernels.hazards(rows.first, model.log_hazard(rows, optimum.parameters)[0], nodes)[
-            0
-        ]
-        mean = np.einsum("gk,gk->g", hazard, probability[rows.owner])
-        cells = np.bincount(rows.owner * count + rows.cause, mean, len(own) * count)
-        expected[own] = cells.reshape(-1, count)
+        own = cases.positions[cases.subject]
+        span = data.follow_up.entry[own], cases.time
+        tables = hazard_rows(structure, covariates, own, *span, 0 * own, model.rule.order)
+        for share, at in zip(mixture.probability, mixture.posteriors, strict=True):
+            for cause, rows in enumerate(tables):
+                cumulative = rows.total(rows.hazards(structure, at.laplace.parameters, at.nodes))
+                mean = share * np.vecdot(cumulative, at.probability)
+                expected[cases.positions, cause] += cases.total(mean)
     return expected
+
+
+def fitted_values(submodel: MarkerSubmodel, cohort: Cohort) -> pd.DataFrame:
+    """Each measurement of one marker beside its subject's fitted path and the population's."""
+    data, own = submodel.model.measure(cohort), submodel.parameters
+    distribution, population = submodel.model.distribution, data.fixed @ own.fixed
+    path = population + np.vecdot(data.random, submodel.effects[data.subject])
+    if distribution.is_continuous:
+        residual = (data.response - path) / own.scale
+    else:
+        places = [distribution.cdf(data.response - step, path, own) for step in (0, 1)]
+        residual = ndtri(np.mean(places, axis=0))
+    table = {cohort.roles.id: cohort.ids[data.subject], cohort.roles.time: data.time}
+    table |= {"observed": data.observed, "predicted": distribution.mean(path, own)}
+    return pd.DataFrame(
+        {**table, "population": distribution.mean(population, own), "residual": residual}
+    )

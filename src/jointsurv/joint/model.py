@@ -9,29 +9,31 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
+from jointsurv.cohort.groups import Grouping
 from jointsurv.errors import (
-    CollinearityError,
     FitError,
     FormulaError,
-    NoEventsError,
     OptionError,
+    check_count,
     check_option,
     checks_keywords,
     listing,
 )
-from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
+from jointsurv.inference.bootstrap import Bootstrap, bootstrap, cluster_codes, resample_clusters
 from jointsurv.inference.call import Call
-from jointsurv.joint.baselines import BASELINES, MOST_MASSES, Clock, build_baseline
-from jointsurv.joint.estimation import maximise
-from jointsurv.joint.likelihood import FollowUp
-from jointsurv.joint.markers import ASSOCIATIONS, MarkerForms
+from jointsurv.joint.estimation import estimate, reestimate
+from jointsurv.joint.preparation import Problem, prepare
 from jointsurv.joint.results import JointFit
-from jointsurv.joint.structure import Structure, Subjects
+from jointsurv.latent.baselines import BASELINES
+from jointsurv.latent.estimation import Optimum
+from jointsurv.longitudinal.extremes import EXTREMES, ExtremesCheck, guard_extremes
+from jointsurv.longitudinal.paths import Marker, Markers, markers_on
 from jointsurv.longitudinal.results import MixedFit
-from jointsurv.numerics import Array
-from jointsurv.survival.data import as_markers, hazard_data
+from jointsurv.longitudinal.terms import HazardTerms, hazard_terms
+from jointsurv.numerics.parallel import progress_ticks
+from jointsurv.survival.guard import naming_extremes
 
-MOST_RANDOM = 4
+MOST_RANDOM, MOST_COMPONENTS = 12, 6
 VARIANCES = ("model", "profile", "sandwich", "bootstrap")
 Associations: TypeAlias = str | Sequence[str]
 
@@ -39,38 +41,50 @@ Associations: TypeAlias = str | Sequence[str]
 @checks_keywords
 def joint_model(
     cohort: Cohort,
-    formula: str = "",
+    formula: str | Mapping[str, str] = "",
     *,
-    marker: MixedFit,
+    marker: Markers,
     baseline: str = "spline",
     knots: Any = None,
     association: Associations | Mapping[str, Associations] = "value",
+    components: int = 1,
+    strata: Grouping | None = None,
+    cluster: Grouping | None = None,
     variance: str | Bootstrap = "model",
+    extremes: str = "error",
+    progress: bool | None = None,
 ) -> JointFit:
-    r"""Fit a marker and an event together, through shared random effects, by maximum likelihood.
+    r"""Fit markers and an event together, through shared random effects, by maximum likelihood.
 
-    The marker follows the mixed model, with true path :math:`m_i(t)`. Cause k has the hazard
+    Marker l follows its mixed model, with the linear predictor :math:`m_{il}(t)` as its true path.
+    The random effects of all markers are correlated. Cause k has the hazard
 
-    .. math:: \lambda_{ik}(t \mid b_i) = \lambda_{0k}(t) \exp\{\beta_k m_i(t) + \gamma_k' a_i\},
+    .. math:: \lambda_{ik}(t \mid b_i) = \lambda_{0k}(t)
+              \exp\Big\{\sum_l \beta_{kl} m_{il}(t) + \gamma_k' a_i\Big\},
 
-    and the estimates maximise
+    or any other terms that the formula gives it, and the estimates maximise
 
     .. math:: \sum_i w_i \log \frac{\int f(y_i \mid b)\, \lambda_{i,\delta_i}(X_i \mid b)\,
-              S_i(X_i \mid b) f(b)\, db}{\int S_i(E_i \mid b) f(b)\, db},
+              S_i(X_i \mid b) f(b)\, db}{\int S_i(E_i \mid b) f(b)\, db}.
 
-    where a censored subject has no hazard factor, and the denominator is one without delayed
-    entry. The quadrature follows each subject's posterior at every step, and is refined until
-    refining no longer moves the estimates.
+    A censored subject has no hazard factor. An event known only to lie in an interval has
+    :math:`\lambda S` integrated over it. The denominator is one without delayed entry. The
+    quadrature follows each subject's posterior at every step, and is refined until refining moves
+    no estimate by a tenth of its standard error; a fit that does not settle is an error.
 
     Parameters
     ----------
     cohort : Cohort
         With several causes, each gets its own baseline and coefficients. Subjects who were never
         measured are kept.
-    formula : str
-        The adjusters, which have one value for each subject, as in "trt + age". May be empty.
-    marker : fit of `mixed_model`
-        It gives the marker's formulas, with at most four random effects, and the starting values.
+    formula : str, or a mapping of these by cause
+        Covariates, as in "trt + age"; a marker's name, `slope(m)`, `area(m, window=)` and
+        `lag(m, by=)`; their interactions with covariates and with functions of the current time,
+        as in "log(bili):trt + trt:ns(year, 2)"; and `offset(x)`. May be empty.
+    marker : fit of `mixed_model`, or a list of these and of `last_value`s
+        The mixed models give the markers' formulas, families, limits and transforms, with at most
+        twelve random effects in all, and the starting values. A `last_value` is a covariate that
+        changes, such as a treatment, and must be known from entry.
     baseline : {"spline", "weibull", "piecewise", "breslow"}
         The log hazard is a natural cubic spline in log time; or a straight line in it; or
         constant between knots; or a mass at each of at most 2,000 distinct event times. Under
@@ -82,56 +96,92 @@ def joint_model(
         for every 30 events, up to three, for a spline, and one for every 12, up to seven, for
         a piecewise baseline.
     association : {"value", "slope", "area"}, a list of these, or a mapping of either by cause
-        What enters the hazard: :math:`m_i(t)`, :math:`m_i'(t)` or :math:`\int_0^t m_i`. An empty
-        list leaves the marker out of it.
+        Each marker's own terms: :math:`m_i(t)`, :math:`m_i'(t)`, or :math:`\int m_i` from the
+        earliest entry. An empty list leaves the markers to the formula.
+    components : int
+        The normals in the law of the random effects, at most six. Each has its own mean and
+        scale, under a weak penalty that `loglik` leaves out.
+    strata : str, list of str, Series or clustering, optional
+        Groups with their own baseline hazard.
+    cluster : str or Series, optional
+        Groups, such as centres, within which subjects may be dependent. Errors are then robust.
     variance : {"model", "profile", "sandwich", "bootstrap"} or Bootstrap
         "model" inverts the observed information of all parameters, which is the same as inverting
         the curvature of the likelihood with the baseline profiled out: "profile" is its other
-        name. Under sampling weights both give way to the sandwich. The bootstrap serves `coef`.
+        name. Under sampling weights or clusters both give way to the sandwich. The bootstrap
+        serves `coef` alone.
+    extremes : {"error", "keep"}
+        Whether to refuse a fit in which the markers' extreme values move a marker's coefficient
+        by over two standard errors.
+    progress : bool, optional
+        Count the passes over the cohort. By default a fit that takes over two seconds does, in a
+        terminal or a notebook.
 
     Returns
     -------
     JointFit
     """
     require_cohort(cohort)
+    cohort.require_follow_up()
     check_option("baseline", baseline, BASELINES)
-    variance = _read_variance(variance)
-    mixed = _read_marker(marker, cohort)
-    first_cause = next(iter(cohort.causes), None)
-    data = hazard_data(
-        cohort, formula, mixed, predict_from="all_visits", strata=None, cause=first_cause
-    )
-    if mixed.groups[0].solution.rank == 0:
-        raise FitError(
-            f"Every variance of the random effects is zero: subjects do not differ in "
-            f"{mixed.name}, so there is nothing for the hazard to share."
+    check_option("extremes", extremes, EXTREMES)
+    check_count("components", components, 1, MOST_COMPONENTS)
+    variance, clusters = _read_variance(variance), cluster_codes(cohort, cluster)
+    markers, notes = markers_on(cohort, marker)
+    _check_markers(markers)
+    terms = _terms(cohort, formula, association, markers)
+    options = {"formula": formula, "marker": list(markers), "baseline": baseline, "knots": knots}
+    options |= {"association": association, "components": components, "strata": strata}
+    options |= {"cluster": cluster, "variance": variance, "extremes": extremes}
+    call = Call(joint_model, {**options, "progress": progress})
+    by_cause, shifted = _by_cause(knots, cohort, "knots"), components > 1
+    with naming_extremes(markers, extremes), progress_ticks("Joint model", progress) as tick:
+        problem = prepare(
+            cohort,
+            markers,
+            terms,
+            baseline=baseline,
+            knots=by_cause,
+            strata=strata,
+            shifted=shifted,
         )
-    chosen = [_read_associations(each) for each in _by_cause(association, cohort, "association")]
-    associations = tuple(name for name in ASSOCIATIONS if any(name in own for own in chosen))
-    terms = [
-        mixed.name if name == "value" else f"{name}({mixed.name})" for name in associations
-    ] + data.design.names
-    if not terms:
-        raise FormulaError("The hazard has no term: give a formula, an association or both.")
-    model, follow_up = _prepare(mixed, data.adjusters, terms, associations, baseline, knots)
-    estimated = np.ones(model.effects.shape, dtype=bool)
-    estimated[:, : len(associations)] = [[name in own for name in associations] for own in chosen]
-    free = np.setdiff1d(np.arange(model.size), model.effects[~estimated])
-    factor = mixed.groups[0].solution.scaled_factor
-    optimum = maximise(model, follow_up, factor, free, _parameter_names(model, cohort, terms))
-
-    options = {"baseline": baseline, "knots": knots, "association": association}
-    call = Call(joint_model, {"formula": formula, "marker": mixed, **options, "variance": variance})
-    fit = JointFit.of(call, data.design, model, follow_up, optimum, terms)
+        classes, optimum = estimate(problem, components, tick)
+    fit = JointFit.of(call, cohort, problem.form, classes, optimum, clusters)
+    fit = replace(fit, notes=notes, extremes_check=_guard(fit, problem, optimum))
     if not isinstance(variance, Bootstrap):
         return fit
-    draw, estimate = partial(resample_subjects, cohort), partial(_estimates, call)
-    replicates = bootstrap(draw, estimate, fit.coef.index, variance)
+    # A replicate keeps the fit's knots and levels, or its coefficients would mean something else.
+    changes = {"formula": dict(zip(cohort.causes, terms, strict=True)), "variance": "model"}
+    changes |= {"cluster": None, "extremes": "keep", "progress": False}
+    draw = partial(resample_clusters, cohort, clusters)
+    replicates = bootstrap(draw, partial(_estimates, call, changes), fit.coef.index, variance)
     return replace(fit, covariance=replicates.estimates.cov().to_numpy(), bootstrap=replicates)
 
 
-def _estimates(call: Call, cohort: Cohort) -> pd.Series:
-    return call.on(cohort, variance="model").coef
+def _estimates(call: Call, changes: Mapping[str, Any], cohort: Cohort) -> pd.Series:
+    return call.on(cohort, **changes).coef
+
+
+def _guard(fit: JointFit, problem: Problem, optimum: Optimum) -> ExtremesCheck:
+    """Check that the markers' extreme values do not decide their coefficients."""
+    cohort, options, classes = fit.cohort, fit.call.options, fit.model.classes
+    of_markers = [marker is not None for each in fit.model.layouts for marker in each.markers]
+
+    def without(cleaned: Cohort, _: list[Any]) -> pd.DataFrame:
+        visits = np.concatenate([marker.extremes.index for marker in fit.markers])
+        changed = np.unique(cohort.visit_subject[visits])
+        data = problem.form.data(cleaned, options["strata"])
+        found = reestimate(problem, classes, optimum, data, changed)
+        clusters = cluster_codes(cohort, options["cluster"])
+        return estimates(JointFit.of(fit.call, cohort, problem.form, classes, found, clusters))
+
+    def estimates(own: JointFit) -> pd.DataFrame:
+        return pd.DataFrame({"estimate": own.coef, "se": own.se})[of_markers]
+
+    if not any(of_markers):
+        return ExtremesCheck(fit.markers)
+    tables = partial(estimates, fit), without
+    return guard_extremes(cohort, fit.markers, *tables, options["extremes"], refit_markers=False)
 
 
 def _read_variance(variance: str | Bootstrap) -> str | Bootstrap:
@@ -143,26 +193,45 @@ def _read_variance(variance: str | Bootstrap) -> str | Bootstrap:
     return variance
 
 
-def _read_marker(marker: Any, cohort: Cohort) -> MixedFit:
-    markers = as_markers(marker)
-    if len(markers) != 1 or not isinstance(markers[0], MixedFit):
+def _check_markers(markers: Sequence[Marker]) -> None:
+    fits = [marker for marker in markers if isinstance(marker, MixedFit)]
+    if not fits:
         raise OptionError(
-            "A joint model takes one fit of mixed_model as marker=. For last_value, or for several "
-            "markers, use cox."
+            "A joint model needs at least one fit of mixed_model as marker=. For last_value alone, "
+            "or for no marker, use cox."
         )
-    mixed = markers[0]
-    if mixed.by is not None:
+    if (count := sum(len(fit.model.random.columns) for fit in fits)) > MOST_RANDOM:
         raise OptionError(
-            "A joint model takes one mixed model for everyone. In place of by=, put the group in "
-            "its formula, as in 'y ~ time * group'."
+            f"A joint model takes at most {MOST_RANDOM} random effects, and these markers have "
+            f"{count}. Give some fewer, as in random='~ 1'."
         )
-    names = mixed.model.random.names
-    if len(names) > MOST_RANDOM:
-        raise OptionError(
-            f"A joint model integrates over at most {MOST_RANDOM} random effects, and this marker "
-            f"has {len(names)}: {listing(names)}."
-        )
-    return mixed if mixed.cohort is cohort else mixed.refit(cohort)
+    for fit in fits:
+        if fit.by is not None:
+            raise OptionError(
+                "A joint model takes mixed models of everyone. In place of by=, put the group in "
+                "the formula, as in 'y ~ time * group'."
+            )
+        if not fit.groups[0].solution.parameters.root.any():
+            raise FitError(
+                f"Every variance of the random effects is zero: subjects do not differ in "
+                f"{fit.name}, so there is nothing for the hazard to share."
+            )
+
+
+def _terms(
+    cohort: Cohort, formula: Any, association: Any, markers: Sequence[Marker]
+) -> list[HazardTerms]:
+    """Each cause's terms; those that are already learnt stay as they are."""
+    given = _by_cause(formula, cohort, "formula"), _by_cause(association, cohort, "association")
+    terms = [
+        own
+        if isinstance(own, HazardTerms)
+        else hazard_terms(own, markers, cohort, association=kinds, cause=cause)
+        for cause, own, kinds in zip(cohort.causes, *given, strict=True)
+    ]
+    if not any(own.columns for own in terms):
+        raise FormulaError("The hazard has no term: give a formula, an association or both.")
+    return terms
 
 
 def _by_cause(value: Any, cohort: Cohort, option: str) -> list[Any]:
@@ -174,88 +243,3 @@ def _by_cause(value: Any, cohort: Cohort, option: str) -> list[Any]:
     if absent:
         raise OptionError(f"{option}= has no entry for the cause {listing(absent)}.")
     return [value[cause] for cause in cohort.causes]
-
-
-def _read_associations(given: Any) -> list[str]:
-    names = list(given) if isinstance(given, list | tuple) else [given]
-    for name in names:
-        check_option("association", name, ASSOCIATIONS)
-    if len(set(names)) < len(names):
-        raise OptionError(f"association={given!r} names one of them twice.")
-    return names
-
-
-def _prepare(
-    mixed: MixedFit,
-    adjusters: Array,
-    terms: list[str],
-    associations: tuple[str, ...],
-    kind: str,
-    knots: Any,
-) -> tuple[Structure, FollowUp]:
-    cohort, marker = mixed.cohort, MarkerForms.of(mixed)
-    if knots is not None and kind in ("weibull", "breslow"):
-        raise OptionError(f"baseline={kind!r} has no knots; 'spline' and 'piecewise' do.")
-    baselines = []
-    for status, (cause, own) in enumerate(
-        zip(cohort.causes, _by_cause(knots, cohort, "knots"), strict=True), start=1
-    ):
-        if not (cohort.status == status).any():
-            raise NoEventsError(f"No subject has the event {cause!r}. Take it out of causes=.")
-        events = cohort.exit_time[cohort.status == status]
-        baselines.append(build_baseline(kind, own, events, cohort.entry_time, cause))
-    masses = sum(each.size for each in baselines)
-    if masses > MOST_MASSES:
-        raise OptionError(
-            f"baseline={kind!r} would have {masses:,} parameters here, and the limit is "
-            f"{MOST_MASSES:,}. With so many events the default spline gives all but the same fit."
-        )
-    clock = Clock.of(kind, baselines, cohort.entry_time, cohort.exit_time.max())
-    parts = marker.design.subject_part(cohort)
-    centre, scale = _standards(mixed, marker, parts, adjusters, associations)
-    for term, middle, spread in zip(terms, centre, scale, strict=True):
-        if spread <= 1e-9 * abs(middle):
-            raise CollinearityError(f"The term {term!r} is the same for everyone. Drop it.")
-    count = len(associations)
-    visits, grams = marker.grams(mixed.groups[0].data, len(cohort))
-    subjects = Subjects(parts, (adjusters - centre[count:]) / scale[count:], visits, grams)
-    weights = cohort.weights / cohort.weights.mean()
-    return (
-        Structure(marker, associations, tuple(baselines), clock, centre, scale),
-        FollowUp(subjects, cohort.entry_time, cohort.exit_time, cohort.status, weights),
-    )
-
-
-def _standards(
-    mixed: MixedFit,
-    marker: MarkerForms,
-    parts: Array,
-    adjusters: Array,
-    associations: tuple[str, ...],
-) -> tuple[Array, Array]:
-    """The mean and standard deviation of each term of the hazard, at the exit times."""
-    centre, scale = [], []
-    factor = mixed.groups[0].solution.scaled_factor
-    for name in associations:
-        forms = (marker.time_part(name, mixed.cohort.exit_time) * parts) @ marker.transform
-        between = ((forms[:, 1 + marker.n_fixed :] @ factor) ** 2).sum(axis=1).mean()
-        centre.append(forms[:, 0].mean())
-        scale.append(np.sqrt(forms[:, 0].var() + between))
-    return np.r_[centre, adjusters.mean(axis=0)], np.r_[scale, adjusters.std(axis=0)]
-
-
-def _parameter_names(model: Structure, cohort: Cohort, terms: list[str]) -> list[str]:
-    marker = model.marker.model
-    labels = [f" ({cause})" if len(cohort.causes) > 1 else "" for cause in cohort.causes]
-    random = np.array(marker.random.names)[np.tril_indices(model.marker.n_random)[0]]
-    return [
-        *(f"the marker's {name}" for name in marker.fixed.names),
-        *(f"the variance of {name}" for name in random),
-        "the error variance",
-        *(term + label for label in labels for term in terms),
-        *(
-            f"the baseline hazard{label}"
-            for label, baseline in zip(labels, model.baselines, strict=True)
-            for _ in range(baseline.size)
-        ),
-    ]

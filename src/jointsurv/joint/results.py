@@ -1,161 +1,264 @@
 """The result of `joint_model`."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.design import Design
-from jointsurv.errors import OptionError
+from jointsurv.cohort.groups import Grouping
+from jointsurv.errors import checks_keywords
 from jointsurv.inference.bootstrap import Replicates
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, influence_covariance
-from jointsurv.joint import diagnostics
-from jointsurv.joint.estimation import Optimum
-from jointsurv.joint.likelihood import FollowUp
-from jointsurv.joint.longitudinal import MarkerSubmodel
-from jointsurv.joint.prediction import Forecaster
-from jointsurv.joint.structure import Structure
+from jointsurv.joint import parameters
+from jointsurv.joint.comparison import nesting
+from jointsurv.joint.residuals import JointResiduals
+from jointsurv.joint.submodel import MarkerSubmodel
+from jointsurv.joint.summary import joint_summary
+from jointsurv.latent.classes import Classes, Components
+from jointsurv.latent.estimation import Optimum
+from jointsurv.latent.likelihood import Data
+from jointsurv.longitudinal.comparison import Likelihood, marker_outcomes
+from jointsurv.longitudinal.components import boundary_names, log_jacobian
+from jointsurv.longitudinal.extremes import ExtremesCheck
 from jointsurv.longitudinal.likelihood import NEGLIGIBLE
-from jointsurv.longitudinal.mixed import boundary_names
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.numerics import Array
+from jointsurv.numerics.differences import jacobian
+from jointsurv.numerics.linalg import sum_by
 from jointsurv.numerics.solvers import Convergence
+from jointsurv.prediction.dynamic import DynamicForecasts
+from jointsurv.prediction.latent_model import LatentForm, LatentModel
 from jointsurv.report.summary import Summary
-from jointsurv.survival.request import Request
+from jointsurv.survival import changing
+
+
+@dataclass(frozen=True, eq=False)
+class BySubject:
+    """What a fit found of each subject of its cohort.
+
+    Attributes
+    ----------
+    influence : ndarray
+        The derivative of the model's `theta` in their weight.
+    effects : ndarray
+        Their posterior mean random effects.
+    """
+
+    influence: Array
+    effects: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class JointFit(Estimates):
-    """A fitted joint model; `coef` holds log hazard ratios, the marker's first.
+class JointFit(JointResiduals, DynamicForecasts, Likelihood, Estimates):
+    """A fitted joint model; `coef` holds log hazard ratios, the markers' first.
 
     With several causes, `coef` is indexed by cause and term.
 
     Attributes
     ----------
+    call : Call
+    model : LatentModel
+        The formulas and estimates, which hold no subject's data and are enough to forecast.
+    cohort : Cohort
+        The cohort that was fitted.
+    loglik : float
+        The maximised log-likelihood of the measurements and the follow-up together.
+    convergence : Convergence
+        The solver's record, with any variance or correlation that is on its boundary.
     bootstrap : Replicates or None
         With a bootstrap variance, its `estimates` and its `failures`.
     """
 
     call: Call
-    adjusters: Design
-    model: Structure
-    data: FollowUp
-    optimum: Optimum
-    full_covariance: Array  # of all the parameters, on the scale that they are fitted on
-    to_coef: Array
+    model: LatentModel
+    cohort: Cohort
+    by_subject: BySubject
+    loglik: float
+    convergence: Convergence
+    robust: bool
     bootstrap: Replicates | None = None
+    notes: tuple[str, ...] = ()
+    extremes_check: ExtremesCheck = ExtremesCheck(())
 
     @classmethod
     def of(
         cls,
         call: Call,
-        adjusters: Design,
-        model: Structure,
-        data: FollowUp,
+        cohort: Cohort,
+        form: LatentForm,
+        classes: Classes,
         optimum: Optimum,
-        terms: list[str],
+        clusters: Array | None,
     ) -> Self:
         """Put an optimum on the scale of the data."""
-        cohort, covariance = call.options["marker"].cohort, optimum.inverse
-        if call.options["variance"] == "sandwich" or (cohort.weights != 1).any():
-            covariance = influence_covariance(optimum.at.scores @ covariance, data.weights)
-        estimated = np.isin(model.effects, optimum.free)
-        to_coef = np.zeros((estimated.sum(), model.size))
-        to_coef[np.arange(len(to_coef)), model.effects[estimated]] = (
-            1 / model.scale[estimated.nonzero()[1]]
+        weights, theta, covariance = cohort.weights, optimum.theta, optimum.inverse
+        influence = optimum.at.scores @ covariance / weights.mean()
+        robust = call.options["variance"] == "sandwich" or bool((weights != 1).any())
+        if clusters is not None:
+            totals = sum_by(clusters, influence * weights[:, None], clusters.max() + 1)
+            covariance, robust = totals.T @ totals, True
+        elif robust:
+            covariance = influence_covariance(influence, weights)
+        estimates = {"classes": classes, "theta": theta, "covariance": covariance}
+        model = LatentModel(**vars(form), **estimates, rule=optimum.rule)  # type: ignore[arg-type]
+        labels = [
+            (c, n)
+            for c, own in zip(form.causes, form.layouts, strict=True)
+            for n in own.terms.names
+        ]
+        index = (
+            pd.MultiIndex.from_tuples(labels, names=["cause", "term"])
+            if len(form.causes) > 1
+            else pd.Index([name for _, name in labels])
         )
-        index = pd.MultiIndex.from_product([list(cohort.causes), terms], names=["cause", "term"])
-        labels = index[estimated.ravel()] if len(cohort.causes) > 1 else pd.Index(terms)
-        coef = pd.Series(to_coef @ optimum.parameters, labels, name="estimate")
-        of_coef = to_coef @ covariance @ to_coef.T
-        return cls(coef, of_coef, call, adjusters, model, data, optimum, covariance, to_coef)
+        coef = pd.Series(parameters.log_hazard_ratios(form, theta), index, name="estimate")
+        slopes, dense = _coef_slopes(model), slice(form.structure.n_dense)
+        groups = [m.groups[0] for m in call.options["marker"] if isinstance(m, MixedFit)]
+        pairs = list(zip(form.markers, (group.data for group in groups), strict=True))
+        loglik = optimum.at.loglik * weights.mean() + sum(log_jacobian(*p, weights) for p in pairs)
+        record = replace(optimum.convergence, boundary=_boundary(model, pairs))
+        own = BySubject(influence, form.structure.random_effects(optimum.at.coefficients.T).T)
+        of_coef = slopes @ covariance[dense, dense] @ slopes.T
+        return cls(coef, of_coef, call, model, cohort, own, float(loglik), record, robust)
+
+    @property
+    def markers(self) -> tuple[MixedFit, ...]:
+        """The mixed models fitted alone, from which the joint fit started."""
+        return tuple(each for each in self.call.options["marker"] if isinstance(each, MixedFit))
 
     @property
     def marker(self) -> MixedFit:
-        """The mixed model fitted alone, from which the joint fit started."""
-        return self.call.options["marker"]
-
-    @property
-    def cohort(self) -> Cohort:
-        """The cohort that was fitted."""
-        return self.marker.cohort
+        """The first of `markers`."""
+        return self.markers[0]
 
     @property
     def start(self) -> float:
         """The time from which the hazards run."""
-        return self.model.clock.start
+        return self.model.start
 
     @property
     def horizon(self) -> float:
         """The end of follow-up, beyond which a forecast is an extrapolation."""
-        return float(self.cohort.exit_time.max())
+        return self.model.end
+
+    @property
+    def _strata(self) -> Grouping | None:
+        return self.call.options["strata"]
+
+    @property
+    def _data(self) -> Data:
+        return self.model.data(self.cohort, self._strata)
+
+    @property
+    def coef_terms(self) -> list[str]:
+        """The formula's term that each coefficient belongs to."""
+        return [term for layout in self.model.layouts for term in layout.terms.terms]
 
     def refit(self, cohort: Cohort, **changes: Any) -> Self:
         """The whole analysis again on another cohort; options may be changed."""
         return self.call.on(cohort, **changes)
 
     @property
-    def convergence(self) -> Convergence:
-        """The solver's record, with any variance or correlation that is on its boundary."""
-        marker = self.model.marker
-        scaled = marker.matrix(self.optimum.parameters)[1 + marker.n_fixed :, 1:]
-        rank = int((np.linalg.svd(scaled, compute_uv=False) > NEGLIGIBLE).sum())
-        group = self.marker.groups[0]
-        factor, names = group.solution.to_random @ scaled, marker.model.random.names
-        boundary = boundary_names(factor, rank, group.data.random, names)
-        return replace(self.optimum.convergence, boundary=boundary)
-
-    @property
-    def loglik(self) -> float:
-        """The maximised log-likelihood of the measurements and the follow-up together."""
-        return float(self.optimum.at.loglik * self.cohort.weights.mean())
-
-    @property
     def n_parameters(self) -> int:
-        """The number of parameters estimated, the baselines' included."""
-        return len(self.optimum.free)
+        """The number of parameters estimated, those of baselines and transforms included."""
+        transforms = (each.distribution.transform for each in self.model.markers)
+        own = len(self.model.theta) - len(self.model.structure.mean_places)
+        return own + sum(len(each.parameters) for each in transforms if each)
 
-    @property
-    def aic(self) -> float:
-        """-2 `loglik` + 2 `n_parameters`. A fit with point masses compares only with another."""
-        self.require_likelihood("AIC")
-        return -2 * self.loglik + 2 * self.n_parameters
+    def _full_loglik(self) -> float:
+        return self.loglik
 
-    @property
-    def bic(self) -> float:
-        """-2 `loglik` + `n_parameters` times the logarithm of the number of subjects."""
-        self.require_likelihood("BIC")
-        return float(-2 * self.loglik + np.log(len(self.cohort)) * self.n_parameters)
+    def _outcomes(self) -> list[Array]:
+        cohort, markers = self.cohort, sorted(self.markers, key=lambda each: each.name)
+        times = [cohort.entry_time, cohort.event_after_time, cohort.exit_time, cohort.status]
+        return times + marker_outcomes([each.groups[0].data for each in markers])
 
-    def require_likelihood(self, purpose: str) -> None:
-        """Raise `OptionError` if sampling weights make `loglik` a pseudo-likelihood."""
-        if (self.cohort.weights != 1).any():
-            raise OptionError(
-                f"{purpose} does not hold under sampling weights. Use the Wald tests of tidy()."
-            )
+    def _nested_in(self, larger: "JointFit") -> dict[str, bool]:
+        return nesting(*((fit.model, fit.cohort, fit._data) for fit in (self, larger)))
+
+    def _n_variances(self) -> int:
+        structure = self.model.structure
+        return structure.n_random + sum(marker.has_dispersion for marker in structure.markers)
 
     @cached_property
-    def longitudinal(self) -> MarkerSubmodel:
-        """The marker's fixed effects, variances and random effects, corrected for drop-out."""
-        own = slice(self.model.log_sigma + 1)
-        estimates = self.optimum.parameters[own], self.full_covariance[own, own]
-        means = self.optimum.at.means
-        return MarkerSubmodel.of(self.model.marker, *estimates, means, self.cohort.ids)
+    def _all(self) -> tuple[pd.Series, Array]:
+        return parameters.all_parameters(self.model, self.call.options["baseline"])
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """The `estimate` and `se` of every parameter, indexed by submodel and term."""
+        estimate, covariance = self._all
+        se = np.sqrt(np.maximum(np.diag(covariance), 0))
+        return pd.DataFrame({"estimate": estimate, "se": se})
+
+    @property
+    def full_covariance(self) -> pd.DataFrame:
+        """The covariance of all `parameters`. It is never the bootstrap's."""
+        return pd.DataFrame(self._all[1], self._all[0].index, self._all[0].index)
+
+    @cached_property
+    def submodels(self) -> dict[str, MarkerSubmodel]:
+        """Each marker's fixed effects, variances and random effects, corrected for drop-out."""
+        model, table, found = self.model, self.parameters, {}
+        # A marker may be called "hazard", so its rows are found by their place.
+        rows = np.flatnonzero(np.arange(len(table)) >= len(self.coef))
+        estimates = parameters.marker_parameters(model, model.theta)
+        for marker, own, effects in zip(
+            model.markers, estimates, model.structure.effects, strict=True
+        ):
+            mine = rows[table.index.get_level_values(0)[rows] == marker.name]
+            fixed, rest = np.split(mine, [len(own.fixed)])
+            found[marker.name] = MarkerSubmodel(
+                pd.Series(own.fixed, marker.fixed.names, name="estimate"),
+                self._all[1][np.ix_(fixed, fixed)],
+                marker,
+                own,
+                table.iloc[rest].droplevel(0).rename_axis(None),
+                self.cohort,
+                self.by_subject.effects[:, effects],
+            )
+        return found
+
+    @property
+    def longitudinal(self) -> Any:
+        """The marker's submodel; with several markers, a mapping of them by name."""
+        return self.submodels if len(self.submodels) > 1 else self.submodels[self.marker.name]
+
+    @property
+    def random_cov(self) -> pd.DataFrame:
+        """The covariance matrix of the random effects of all markers."""
+        root = np.vstack([each.parameters.root for each in self.submodels.values()])
+        index = pd.MultiIndex.from_tuples(
+            parameters.effect_names(self.model), names=["marker", "effect"]
+        )
+        return pd.DataFrame(root @ root.T, index, index)
+
+    @property
+    def mixture(self) -> pd.DataFrame:
+        """Each component's `share`, and the mean and standard deviation of each random effect."""
+        model = self.model
+        if isinstance(model.classes, Components):
+            shares, means, roots = parameters.component_laws(model, model.theta)
+            sd = np.linalg.norm(roots, axis=2)
+        else:
+            sd = np.sqrt(np.diag(self.random_cov))[None]
+            shares, means = np.ones(1), 0 * sd
+        several, table = len(model.markers) > 1, {"share": shares}
+        for j, (marker, name) in enumerate(parameters.effect_names(model)):
+            label = f"{marker}: {name}" if several else name
+            table |= {f"mean of {label}": means[:, j], f"sd of {label}": sd[:, j]}
+        ordered = pd.DataFrame(table).iloc[np.argsort(means[:, 0], kind="stable")]
+        return ordered.set_axis(pd.RangeIndex(1, len(shares) + 1, name="component"))
 
     @property
     def influence(self) -> pd.DataFrame:
         """The derivative of `coef` in each subject's weight."""
-        of_scores = self.optimum.inverse @ self.to_coef.T / self.cohort.weights.mean()
-        return pd.DataFrame(self.optimum.at.scores @ of_scores, self.cohort.ids, self.coef.index)
-
-    def _by_cause(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
-        if len(tables) == 1:
-            return tables[0]
-        return pd.concat(tables, keys=list(self.cohort.causes), names=["cause"])
+        dense = self.by_subject.influence[:, : self.model.structure.n_dense]
+        return pd.DataFrame(dense @ _coef_slopes(self.model).T, self.cohort.ids, self.coef.index)
 
     @property
     def baseline(self) -> pd.DataFrame:
@@ -164,183 +267,72 @@ class JointFit(Estimates):
         A Weibull hazard is shape·t^(shape - 1)·exp(intercept). The other baselines are given as
         the log hazard at each knot or on each piece, or as the log mass at each event time.
         """
-        estimates = self.optimum.parameters, self.full_covariance
-        kind = self.call.options["baseline"]
-        return self._by_cause(diagnostics.baseline_tables(self.model, kind, *estimates))
+        sizes = [b.size for hazard in self.model.structure.hazards for b in hazard.baselines]
+        table, ends = self.parameters.iloc[-sum(sizes) :].droplevel(0), np.cumsum(sizes)
+        return self._by_baseline(
+            [table.iloc[end - n : end] for end, n in zip(ends, sizes, strict=True)]
+        )
 
-    @property
-    def baseline_hazard(self) -> pd.DataFrame:
-        """The `hazard` (or its mass) and the `cumulative` hazard at each event time.
+    def _of_cause(self, cause: str | None) -> tuple[Any, Array, Array]:
+        place = self.model.cause_place(cause)
+        sizes = [len(layout.terms.columns) for layout in self.model.layouts]
+        own = np.repeat(np.arange(len(sizes)), sizes) == place
+        terms = self.model.layouts[place].terms
+        return terms, self.coef.to_numpy()[own], self.covariance[np.ix_(own, own)]
 
-        Every term is zero. The table is indexed by time, or by cause and time.
-        """
-        curves = diagnostics.baseline_curves(self.model, self.data, self.optimum.parameters)
-        return self._by_cause(curves)
-
-    @property
-    def marker_residuals(self) -> pd.DataFrame:
-        """A row for each measurement, with `observed`, `predicted`, `population` and `residual`.
-
-        `predicted` uses the subject's mean random effects, and `residual` is in units of σ.
-        """
-        data, submodel, roles = self.marker.groups[0].data, self.longitudinal, self.cohort.roles
-        population = data.fixed @ submodel.coef.to_numpy()
-        own = (data.random * submodel.random_effects.to_numpy()[data.subject]).sum(axis=1)
-        table = {roles.id: self.cohort.ids[data.subject], roles.time: data.time}
-        table |= {"observed": data.response, "predicted": population + own}
-        residual = (data.response - population - own) / submodel.sigma
-        return pd.DataFrame({**table, "population": population, "residual": residual})
-
-    @cached_property
-    def _expected(self) -> Array:
-        return diagnostics.expected_events(self.model, self.data, self.optimum)
-
-    @property
-    def martingale_residuals(self) -> Any:
-        """Each subject's events minus their mean cumulative hazard; with causes, a column each."""
-        observed = self.cohort.status[:, None] == np.arange(1, len(self.cohort.causes) + 1)
-        table = pd.DataFrame(observed - self._expected, self.cohort.ids, list(self.cohort.causes))
-        return table if table.shape[1] > 1 else table.iloc[:, 0].rename("martingale")
-
-    @property
-    def cox_snell_residuals(self) -> pd.Series:
-        """Each subject's mean cumulative hazard of any event, from entry to exit.
-
-        If the model is right, these are close to a censored sample of unit exponentials.
-        """
-        return pd.Series(self._expected.sum(axis=1), self.cohort.ids, name="Cox–Snell")
-
-    def _forecaster(self, request: Request, level: float | None, seed: int) -> Forecaster:
-        estimates = self.optimum.parameters, self.full_covariance
-        return Forecaster(self.model, self.adjusters, *estimates, request, level, seed)
-
-    def predict_survival(
+    @checks_keywords
+    def effect_over_time(
         self,
-        cohort: Cohort | None = None,
+        term: str | None = None,
+        level: float = 0.95,
         *,
-        landmark: float,
-        times: Any,
-        level: float | None = 0.95,
-        seed: int = 0,
-    ) -> pd.DataFrame:
-        r"""The probability of no event by each time, for subjects with none by the landmark.
-
-        .. math:: \pi(t \mid s) = \int \frac{S(t \mid b)}{S(s \mid b)}\,
-                  f(b \mid T > s,\ \text{visits up to } s)\, db
-
-        Parameters
-        ----------
-        cohort : Cohort, optional
-            The subjects, who may be new and need no exit or event. By default those of the fit.
-            Only their adjusters and their visits at or before the landmark are used.
-        landmark : float
-        times : array_like
-            On the cohort's time axis, none before the landmark.
-        level : float or None
-            Of the interval for the subject's own S(t|b)/S(s|b), which allows for what is unknown
-            of both their random effects and the parameters. None omits it, and is much quicker.
-        seed : int
-            Of the draws behind the interval. The estimate itself uses none.
-
-        Returns
-        -------
-        DataFrame
-            The id, the time, `survival`, `lower` and `upper`. `extrapolated` marks times beyond
-            the fit's follow-up. `note` marks subjects who were not yet measured, and those known
-            to have had an event by the landmark, who are forecast as if they had not.
-        """
-        request = Request.of(self.cohort, cohort, landmark, times)
-        return self._forecaster(request, level, seed).event_table("survival", None)
-
-    def predict_incidence(
-        self,
-        cohort: Cohort | None = None,
-        *,
-        landmark: float,
-        times: Any,
+        times: Any = None,
         cause: str | None = None,
-        level: float | None = 0.95,
-        seed: int = 0,
     ) -> pd.DataFrame:
-        r"""The probability of one cause in (landmark, t], in a column `incidence`.
+        """The log hazard ratio β(t) of one covariate or marker, as `CoxFit` gives it."""
+        return changing.effect_over_time(*self._of_cause(cause), term, times, level)
 
-        It is the mean of :math:`\int_s^t \lambda_k(u \mid b) S(u \mid b)\,du / S(s \mid b)`. The
-        incidences of all causes sum with survival to one. `cause` is required when there are
-        several; the rest is as in `predict_survival`.
-        """
-        place = self.cohort.cause_status(cause) - 1
-        request = Request.of(self.cohort, cohort, landmark, times)
-        return self._forecaster(request, level, seed).event_table("incidence", place)
-
-    def predict_marker(
+    def plot_effect(
         self,
-        cohort: Cohort | None = None,
+        term: str | None = None,
+        level: float = 0.95,
         *,
-        landmark: float,
-        times: Any,
-        level: float | None = 0.95,
-        seed: int = 0,
-    ) -> pd.DataFrame:
-        """The mean true marker, in a column `predicted`, given the visits and survival so far.
+        cause: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Draw β(t) with its band, for one term or for each that changes with time."""
+        from jointsurv.survival.plots import changing_effect_plot
 
-        Times may precede the landmark. The interval is for the true path, and leaves out the
-        error of a future measurement. The rest is as in `predict_survival`.
-        """
-        request = Request.of(self.cohort, cohort, landmark, times, ahead=False)
-        return self._forecaster(request, level, seed).marker_table()
+        names = changing.changing_covariates(self._of_cause(cause)[0]) if term is None else [term]
+        curves = {name: self.effect_over_time(name, level, cause=cause) for name in names}
+        return changing_effect_plot(curves, self.model.axis.unit, level, **options)
+
+    @checks_keywords
+    def test_constant(self, *, cause: str | None = None) -> pd.DataFrame:
+        """Wald tests that β(t) is constant, for each term that the formula lets change."""
+        return changing.constancy_tests(*self._of_cause(cause))
 
     def summary(self) -> Summary:
-        """Both submodels, with the counts and the measures of fit."""
-        cohort, options, visits = self.cohort, self.call.options, self.data.subjects.visits
-        facts: dict[str, Any] = {"subjects": len(cohort), "visits": int(visits.sum())}
-        counts = {
-            "visits with the marker missing": len(cohort.visits) - int(visits.sum()),
-            "subjects never measured": int((visits == 0).sum()),
-            "late entrants": int((cohort.entry_time > self.start).sum()),
-        }
-        facts |= {name: count for name, count in counts.items() if count}
-        for status, cause in enumerate(cohort.causes, start=1):
-            facts[f"events ({cause})"] = int((cohort.status == status).sum())
-        weighted = (cohort.weights != 1).any()
-        variance = "sandwich" if weighted else options["variance"]
-        facts["baseline"] = options["baseline"]
-        facts["variance"] = "bootstrap" if self.bootstrap else variance
-        facts["log-likelihood"] = f"{self.loglik:.2f}"
-        facts |= {} if weighted else {"AIC": f"{self.aic:.1f}", "BIC": f"{self.bic:.1f}"}
-        hazards = self.tidy()
-        with np.errstate(over="ignore"):
-            hazards["hazard ratio"] = np.exp(self.coef)
-        tables = {
-            "Hazard": hazards,
-            f"Marker: {self.marker.formula}": self.longitudinal.tidy(),
-            "Random effects and error": self.longitudinal.components,
-        }
-        notes = [
-            f"On the boundary: the {name} is at the edge of its range. The fit is valid, but the "
-            "standard errors of the variance components are not."
-            for name in self.convergence.boundary
-        ]
-        if self.start != 0:
-            notes.append(
-                f"The hazards run from the earliest entry, at {self.start:.4g}, and the marker "
-                "model describes subjects who are event-free then."
-            )
-        notes += [self.bootstrap.describe()] if self.bootstrap else []
-        return Summary("Joint model (maximum likelihood)", facts, tables, tuple(notes))
+        """Every submodel, with the counts and the measures of fit."""
+        return joint_summary(self)
 
-    def plot_residuals(self) -> Any:
-        """Draw two checks of the marker's submodel above two of the hazard's."""
-        from jointsurv.joint.plots import residual_plot
 
-        return residual_plot(self)
+def _coef_slopes(model: LatentModel) -> Array:
+    """The derivative of the log hazard ratios in the parameters before the baselines'."""
+    dense = model.theta[: model.structure.n_dense]
+    return jacobian(partial(parameters.log_hazard_ratios, model), dense)
 
-    def plot_forecast(self, patient: Any, **options: Any) -> Any:
-        """Draw one patient's history and forecast, a row for each of `landmarks=`.
 
-        `patient` is an id of the fitted cohort, or a cohort of one. The other options are
-        `until`, the last time shown, and `cause`.
-        """
-        from jointsurv.prediction.plots import forecast_plot
-
-        own = patient if isinstance(patient, Cohort) else self.cohort.select([patient])
-        return forecast_plot(self, own, **options)
+def _boundary(model: LatentModel, pairs: list[tuple[Any, Any]]) -> tuple[str, ...]:
+    estimates, names = parameters.marker_parameters(model, model.theta), []
+    for (marker, data), own in zip(pairs, estimates, strict=True):
+        of = f" of {marker.name}" * (len(pairs) > 1)
+        names += [name + of for name in boundary_names(marker, data, own)]
+    factor = model.structure.matrix(model.theta)[model.structure.random_rows, 1:]
+    if (
+        len(pairs) > 1
+        and not names
+        and np.linalg.svd(factor, compute_uv=False)[-1] < 10 * NEGLIGIBLE
+    ):
+        names.append("correlation between the markers' random effects")
+    return tuple(names)

@@ -62,6 +62,8 @@ def guard_extremes(
     estimates: Callable[[], pd.DataFrame],
     refit: Callable[[Cohort, list[Any]], pd.DataFrame],
     extremes: str = "error",
+    *,
+    refit_markers: bool = True,
 ) -> ExtremesCheck:
     """Refuse a hazard fit whose markers' coefficients rest on extreme measurements.
 
@@ -79,6 +81,8 @@ def guard_extremes(
         From a cohort and its markers, both without the extremes, to a table with the same rows
         or more. Neither function is called unless there are extremes to check.
     extremes : {"error", "keep"}
+    refit_markers : bool
+        False spares their fits where `refit` has no use for them.
 
     Raises
     ------
@@ -94,7 +98,7 @@ def guard_extremes(
 
     def shift_without(cleaned: Cohort, which: str) -> float:
         try:
-            without = refit(cleaned, [each.refit(cleaned) for each in markers])
+            without = refit(cleaned, [each.refit(cleaned) for each in markers if refit_markers])
         except JointsurvError as error:
             reason = f"Without {which} the model cannot be fitted: {error}"
             raise ExtremesError(f"{named} {reason} {REMEDIES}") from error

@@ -12,7 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from jointsurv.errors import FitError
+from jointsurv.latent.markers import MarkerParameters
 from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import orthonormal
 from jointsurv.numerics.solvers import Convergence, minimize
 
 # A random effect whose SD is below this share of the error's counts as absent.
@@ -202,18 +204,8 @@ class Solution:
         return self.to_random @ self.scaled_factor
 
     @property
-    def rank(self) -> int:
-        """The number of directions in which the random effects vary."""
-        return int((np.linalg.svd(self.scaled_factor, compute_uv=False) > NEGLIGIBLE).sum())
-
-
-def _orthonormal(columns: Array, weights: Array) -> tuple[Array, Array]:
-    """The columns (given as rows) made orthonormal under `weights`, and the map that does it."""
-    transform = np.eye(len(columns))
-    for _ in range(2):  # a second pass removes the rounding that the first leaves
-        step = np.linalg.inv(np.linalg.cholesky((columns * weights) @ columns.T))
-        columns, transform = step @ columns, step @ transform
-    return columns, transform.T
+    def parameters(self) -> MarkerParameters:
+        return MarkerParameters(self.alpha, self.sigma * self.factor, self.sigma)
 
 
 def _statistics(
@@ -221,8 +213,8 @@ def _statistics(
 ) -> Statistics:
     counts = np.diff(first, append=len(response))
     share = np.repeat(weights, counts) / (weights @ counts)
-    x, to_fixed = _orthonormal(fixed.T, share)
-    z, to_random = _orthonormal(random.T, share)
+    x, to_fixed = orthonormal(fixed.T, share)
+    z, to_random = orthonormal(random.T, share)
     least_squares = x @ (share * response)
     residual = response - least_squares @ x
     spread = np.sqrt(share @ residual**2)

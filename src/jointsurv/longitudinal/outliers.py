@@ -6,17 +6,18 @@ visits predict, under parameters estimated without the extreme ones.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Expression, measurements
 from jointsurv.errors import FitError
+from jointsurv.longitudinal.generalised import LatentSolution, screened
 from jointsurv.longitudinal.likelihood import Solution, fit_mixed
-from jointsurv.longitudinal.prediction import Measurements, MixedGroup, Predictor
+from jointsurv.longitudinal.measurements import Measurements, Specification
+from jointsurv.longitudinal.prediction import MixedGroup, Predictor
 from jointsurv.numerics import Array
 
 # One normal value in 500 million lies this many standard deviations from its mean.
@@ -36,12 +37,30 @@ class Screening:
     residual: Array
 
 
-def screen(group: MixedGroup) -> Screening:
-    """Judge a fitted group's measurements, refit without the extreme ones, and judge all again."""
-    data, subjects = group.data, len(group.subjects)
+def _none() -> Screening:
+    return Screening(np.arange(0), np.empty(0), np.empty(0))
+
+
+def screen(model: Specification, group: MixedGroup) -> Screening:
+    """The extreme measurements of a fitted group, with what was expected on the marker's scale.
+
+    Counts are judged by a normal fit to their logarithms. Levels and t errors are never extreme.
+    """
+    solution, distribution = group.solution, model.distribution
+    linear = solution.linear if isinstance(solution, LatentSolution) else solution
+    if linear is None:
+        return _none()
+    data = replace(group.data, response=screened(distribution, group.data.response))
+    found = _screen(data, linear, group.weights)
+    return replace(found, expected=distribution.mean(found.expected, linear.parameters))
+
+
+def _screen(data: Measurements, solution: Solution, weights: Array) -> Screening:
+    """Judge the measurements, refit without the extreme ones, and judge all again."""
+    subjects = len(data.first)
     # With few subjects the variances are uncertain, so the limit comes from Student's t.
     limit = max(LIMIT, -stdtrit(subjects - 1, 1e-3 / len(data.time)))
-    solution, aside = group.solution, np.arange(0)
+    aside = np.arange(0)
     # Where most values are one number, as at a floor, the bulk says nothing of the spread.
     if np.mean(data.response == np.median(data.response)) > 0.5:
         return _judge(data, solution, limit, slack=np.inf)
@@ -56,11 +75,11 @@ def screen(group: MixedGroup) -> Screening:
                 return found
             if (np.abs(found.residual) > limit).any():
                 return _judge(data, solution, limit, slack=2)
-            return Screening(np.arange(0), np.empty(0), np.empty(0))
+            return _none()
         aside = found.rows
         kept = data.take(np.delete(np.arange(len(data.time)), aside))
         try:
-            refitted = fit_mixed(*kept.arrays(group.weights), restricted=solution.restricted)
+            refitted = fit_mixed(*kept.arrays(weights), restricted=solution.restricted)
             refitted.convergence.require("mixed model")
         except (FitError, np.linalg.LinAlgError):
             # The rest cannot be fitted alone, so only the last fit's own variances can be trusted.
@@ -125,13 +144,13 @@ def _deletion_residuals(data: Measurements, solution: Solution) -> tuple[Array, 
 
 
 def extremes_table(
-    response: Expression, cohort: Cohort, groups: Sequence[MixedGroup]
+    model: Specification, cohort: Cohort, groups: Sequence[MixedGroup]
 ) -> pd.DataFrame:
     """The fitted groups' extreme measurements, the most extreme first, by row of `visits`."""
-    found = [screen(group) for group in groups]
+    found, response = [screen(model, group) for group in groups], model.response.expression
     visit, value = np.arange(0), np.empty(0)
     if any(len(own.rows) for own in found):
-        measured, values = measurements(response, cohort)
+        measured, values = model.response.measured(cohort)
         subject = cohort.visit_subject[measured]
         rows = np.concatenate(
             [

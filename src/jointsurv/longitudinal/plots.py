@@ -1,11 +1,13 @@
 """Figures of a mixed model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from jointsurv.report.style import BLUE, GREY, literal, panels, styled
+from jointsurv.report.style import BLUE, GREY, ORANGE, literal, panels, styled
 
 
 @styled
@@ -30,6 +32,50 @@ def fitted_paths(fitted: pd.DataFrame, shown: pd.Index | None, xlabel: str, mark
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.supxlabel(literal(xlabel), fontsize="medium")
     figure.supylabel(literal(marker), fontsize="medium")
+    return axes
+
+
+def scatter_with_means(ax: Any, x: Any, y: Any, groups: int = 10) -> None:
+    """Points, and the mean of each tenth of them with its 95% interval."""
+    ax.plot(x, y, ".", color=GREY, markersize=2, alpha=0.35, rasterized=True)
+    tenth = pd.qcut(x, groups, duplicates="drop") if len(set(x)) > groups else x
+    parts = pd.DataFrame({"x": x, "y": y}).groupby(tenth, observed=True)
+    means = parts.mean()
+    margin = 1.96 * parts["y"].sem()
+    ax.errorbar(means["x"], means["y"], margin, fmt="o-", color=ORANGE, markersize=3, linewidth=1.2)
+
+
+def draw_residuals(axes: Any, name: str, table: pd.DataFrame, continuous: bool, time: str) -> None:
+    """One marker's quantile residuals in three panels."""
+    residual, name = table["residual"], literal(name)
+    scatter_with_means(axes[0], table.iloc[:, 1], residual)
+    axes[0].axhline(0, color="black", linewidth=0.8)
+    axes[0].set(xlabel=literal(time), ylabel=f"residual of {name}")
+    if continuous:
+        scatter_with_means(axes[1], table["expected"], residual)
+        axes[1].axhline(0, color="black", linewidth=0.8)
+    else:
+        scatter_with_means(axes[1], table["expected"], table["observed"])
+        axes[1].axline((table["expected"].mean(),) * 2, slope=1, color="black", linewidth=0.8)
+    axes[1].set(xlabel="expected from the past", ylabel="residual" if continuous else "observed")
+    quantiles = ndtri(np.arange(0.5, len(table)) / len(table))
+    axes[2].plot(quantiles, np.sort(residual), ".", color=BLUE, markersize=2, rasterized=True)
+    axes[2].axline((0, 0), slope=1, color="black", linewidth=0.8)
+    axes[2].set(xlabel="normal quantile", ylabel="residual")
+
+
+@styled
+def residual_plot(
+    tables: Mapping[str, tuple[pd.DataFrame, bool]], time: str, spare: int = 0
+) -> Any:
+    """A row of panels for each marker, given its residuals and whether it is continuous.
+
+    `spare` rows are left empty below them.
+    """
+    rows = len(tables) + spare
+    axes = panels(rows, 3, 0.3 + 2.0 * rows, squeeze=False)
+    for own, (name, (table, continuous)) in zip(axes, tables.items(), strict=False):
+        draw_residuals(own, name, table, continuous, time)
     return axes
 
 

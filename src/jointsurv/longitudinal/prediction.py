@@ -8,55 +8,12 @@ from typing import Any
 import numpy as np
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.design import Design
-from jointsurv.cohort.formulas import Expression, measurements, visit_rows
+from jointsurv.longitudinal.generalised import LatentPredictor, LatentSolution
 from jointsurv.longitudinal.likelihood import Solution, weight_derivatives
-from jointsurv.longitudinal.paths import Path, SeparatedDesign, Source, separate
+from jointsurv.longitudinal.measurements import Measurements, Specification
+from jointsurv.longitudinal.paths import Path, Source
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import shrinkage
-
-
-@dataclass(frozen=True, eq=False)
-class Specification:
-    """A mixed model's response and its two designs."""
-
-    response: Expression
-    fixed: Design
-    random: Design
-
-
-@dataclass(frozen=True, eq=False)
-class Measurements:
-    """The visits at which a marker was measured, sorted by subject and time."""
-
-    subject: Array
-    time: Array
-    response: Array
-    fixed: Array
-    random: Array
-
-    @property
-    def first(self) -> Array:
-        """The first row of each subject who has one."""
-        return np.flatnonzero(np.diff(self.subject, prepend=-1))
-
-    def take(self, rows: Array) -> "Measurements":
-        return Measurements(*(values[rows] for values in vars(self).values()))
-
-    def arrays(self, weights: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """What the likelihood takes, given the weight of every subject of the cohort."""
-        first = self.first
-        return self.fixed, self.random, self.response, first, weights[self.subject[first]]
-
-
-def measure(model: Specification, cohort: Cohort) -> Measurements:
-    """Evaluate a fitted model's response and designs on any cohort."""
-    visits, response = measurements(model.response, cohort)
-    rows = visit_rows(cohort, visits)
-    subject, time = cohort.visit_subject[visits], cohort.visit_time[visits]
-    return Measurements(
-        subject, time, response, model.fixed.matrix(rows), model.random.matrix(rows)
-    )
 
 
 def _running_sums(values: Array, first: Array) -> Array:
@@ -116,7 +73,7 @@ class MixedGroup:
 
     label: Any
     data: Measurements
-    solution: Solution
+    solution: Solution | LatentSolution
     weights: Array
 
     @property
@@ -126,13 +83,16 @@ class MixedGroup:
 
     @cached_property
     def influence(self) -> tuple[Array, Array]:
-        """For a group that was fitted, the derivatives of α and of Ψ in each member's weight."""
+        """For a group that was fitted, the derivatives of α and of the rest in each weight."""
+        if isinstance(self.solution, LatentSolution):
+            return self.solution.weight_derivatives(self.data, self.weights)
         return weight_derivatives(self.solution, *self.data.arrays(self.weights))
 
-
-def path_design(model: Specification, cohort: Cohort) -> SeparatedDesign:
-    """The fixed and then the random columns, each apart as time times subject."""
-    return separate(Design(model.fixed.columns + model.random.columns), cohort)
+    def predictor(self, history: bool) -> Predictor | LatentPredictor:
+        """The members' random effects, from their visits so far or from all of them."""
+        if isinstance(self.solution, LatentSolution):
+            return LatentPredictor(self.data, self.solution, history)
+        return Predictor(self.data, self.solution, history)
 
 
 class PathPredictor:
@@ -142,8 +102,8 @@ class PathPredictor:
         self, model: Specification, cohort: Cohort, groups: Sequence[MixedGroup], history: bool
     ) -> None:
         self.labels, self.n_fixed = [group.label for group in groups], len(model.fixed.columns)
-        self.design = path_design(model, cohort)
-        self.predictors = [Predictor(group.data, group.solution, history) for group in groups]
+        self.design = model.path_design(cohort)
+        self.predictors = [group.predictor(history) for group in groups]
         subject = np.concatenate([p.data.subject[p.rows] for p in self.predictors])
         self.order = np.argsort(subject, kind="stable")
         self.subject = subject[self.order]
@@ -176,9 +136,10 @@ class TrainingSource:
         for label, predictor, own in zip(
             paths.labels, paths.predictors, np.split(of_parameters, ends[:-1], axis=2), strict=True
         ):
-            of_alpha, of_psi = predictor.pullback(own[paths.n_fixed :])
+            of_alpha, of_rest = predictor.pullback(own[paths.n_fixed :])
             of_alpha += own[: paths.n_fixed].sum(axis=2)
             group = fitted[label]
-            on_alpha, on_psi = group.influence
-            influence[group.subjects] = on_alpha @ of_alpha + np.tensordot(on_psi, of_psi, 2)
+            on_alpha, on_rest = group.influence
+            through_rest = np.tensordot(on_rest, of_rest, on_rest.ndim - 1)
+            influence[group.subjects] = on_alpha @ of_alpha + through_rest
         return influence

@@ -1,6 +1,6 @@
 """The result of `mixed_model`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,12 +10,19 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.cohort.formulas import Expression, measurements
+from jointsurv.cohort.formulas import Expression
 from jointsurv.cohort.groups import Grouping, for_new_subjects, group_name
 from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import influence_covariance
+from jointsurv.latent.classes import OneClass
+from jointsurv.latent.markers import Marker
+from jointsurv.latent.rules import Rule
+from jointsurv.latent.structure import Structure
+from jointsurv.longitudinal.comparison import Likelihood, marker_nesting, marker_outcomes
+from jointsurv.longitudinal.components import describe, log_jacobian, n_parameters, other_parameters
 from jointsurv.longitudinal.extremes import name_extremes
+from jointsurv.longitudinal.generalised import LatentSolution
 from jointsurv.longitudinal.means import MeanModel, MeanTrajectories
 from jointsurv.longitudinal.model import MixedModel
 from jointsurv.longitudinal.outliers import extremes_table
@@ -23,18 +30,17 @@ from jointsurv.longitudinal.paths import PREDICT_FROM, Path
 from jointsurv.longitudinal.prediction import (
     MixedGroup,
     PathPredictor,
-    Predictor,
     TrainingSource,
-    path_design,
 )
+from jointsurv.longitudinal.residuals import Fitted, quantile_residuals, residual_table
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
 from jointsurv.report.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(MeanTrajectories):
-    """A fitted linear mixed model; `coef` holds the fixed effects.
+class MixedFit(MeanTrajectories, Likelihood):
+    """A fitted mixed model; `coef` holds the fixed effects, on the linear predictor's scale.
 
     Standard errors are model-based, as in lme4, unless the cohort has sampling weights: then they
     come from `influence`. After `by=`, `coef`, `sigma` and `random_cov` are indexed by group.
@@ -69,11 +75,11 @@ class MixedFit(MeanTrajectories):
     @property
     def name(self) -> str:
         """The response, as the formula writes it."""
-        return self.model.response.text
+        return self.model.name
 
     @property
     def expression(self) -> Expression:
-        return self.model.response
+        return self.model.response.expression
 
     @property
     def formula(self) -> str:
@@ -91,15 +97,47 @@ class MixedFit(MeanTrajectories):
         return [column.term for column in self.model.fixed.columns] * len(self.groups)
 
     @property
+    def family(self) -> str:
+        return self.model.distribution.family
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The limits at or beyond which values are censored; infinite where there is none."""
+        return self.model.distribution.limits
+
+    def _of_groups(self, families: tuple[str, ...], name: str) -> Any:
+        if self.family not in families:
+            raise AttributeError(f"A marker with family={self.family!r} has no {name}.")
+        scales = {group.label: group.solution.parameters.scale for group in self.groups}
+        return scales[self.groups[0].label] if self.by is None else pd.Series(scales)
+
+    @property
     def sigma(self) -> Any:
-        """The standard deviation of the measurement error."""
-        sigmas = {group.label: group.solution.sigma for group in self.groups}
-        return self.groups[0].solution.sigma if self.by is None else pd.Series(sigmas)
+        """The standard deviation of a normal error, or the scale of a t error."""
+        return self._of_groups(("normal", "student"), "sigma")
+
+    @property
+    def dispersion(self) -> Any:
+        """A negative binomial's k."""
+        return self._of_groups(("negative_binomial",), "dispersion")
+
+    @property
+    def thresholds(self) -> pd.Series:
+        """An ordinal marker's thresholds; for the other families there are none."""
+        named = [other_parameters(self.model, g.solution.parameters) for g in self.groups]
+        names = [name for name in named[0] if "|" in name]
+        values = [each[name] for each in named for name in names]
+        return pd.Series(values, _by_group(self.by, self.groups, names), float, "threshold")
+
+    def transformed(self, values: Any) -> Array:
+        """Values of the marker on the scale of its estimated transform, if it has one."""
+        transform, values = self.model.distribution.transform, np.asarray(values, dtype=float)
+        return transform(values.ravel())[0].reshape(values.shape) if transform else values
 
     @property
     def random_cov(self) -> pd.DataFrame:
         """The covariance matrix of the random effects."""
-        roots = [g.solution.sigma * g.solution.factor for g in self.groups]
+        roots = [g.solution.parameters.root for g in self.groups]
         names = self.model.random.names
         index = _by_group(self.by, self.groups, names)
         return pd.DataFrame(np.vstack([root @ root.T for root in roots]), index, names)
@@ -109,7 +147,7 @@ class MixedFit(MeanTrajectories):
         """Each subject's random effects, predicted from all their visits; NaN if never measured."""
         effects = np.full((len(self.cohort), len(self.model.random.names)), np.nan)
         for group in self.groups:
-            effects[group.subjects] = Predictor(group.data, group.solution, history=False).effects
+            effects[group.subjects] = group.predictor(history=False).effects
         return pd.DataFrame(effects, self.cohort.ids, self.model.random.names)
 
     @property
@@ -122,7 +160,37 @@ class MixedFit(MeanTrajectories):
     @property
     def loglik(self) -> float:
         """The maximised log-likelihood, restricted under REML."""
-        return sum(group.solution.loglik for group in self.groups)
+        return sum(
+            group.solution.loglik + log_jacobian(self.model, group.data, group.weights)
+            for group in self.groups
+        )
+
+    @property
+    def method(self) -> str:
+        """ "reml" or "ml"."""
+        return "reml" if getattr(self.groups[0].solution, "restricted", False) else "ml"
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of parameters estimated, a transform's included."""
+        return n_parameters(self.model, len(self.groups))
+
+    def _full_loglik(self) -> float:
+        return (self if self.method == "ml" else self.refit(self.cohort, method="ml")).loglik
+
+    def _outcomes(self) -> list[Array]:
+        return marker_outcomes([self.model.measure(self.cohort)])
+
+    def _nested_in(self, larger: "MixedFit") -> dict[str, bool]:
+        small, large = ((fit.model, fit.model.measure(fit.cohort)) for fit in (self, larger))
+        within = [
+            any(np.isin(part.subjects, group.subjects).all() for group in self.groups)
+            for part in larger.groups
+        ]
+        return {**marker_nesting(small, large), "groups are not": all(within)}
+
+    def _n_variances(self) -> int:
+        return len(self.model.random.columns) + (self.family == "negative_binomial")
 
     @property
     def influence(self) -> pd.DataFrame:
@@ -160,7 +228,7 @@ class MixedFit(MeanTrajectories):
 
     @cached_property
     def _extremes(self) -> pd.DataFrame:
-        return extremes_table(self.expression, self.cohort, self.groups)
+        return extremes_table(self.model, self.cohort, self.groups)
 
     def refit(self, cohort: Cohort, **changes: Any) -> "MixedFit":
         """The same model fitted to another cohort; options may be changed."""
@@ -173,7 +241,7 @@ class MixedFit(MeanTrajectories):
 
     def measured(self, cohort: Cohort) -> tuple[Array, Array]:
         """The visits of `cohort` at which the marker was measured, and its values."""
-        return measurements(self.model.response, cohort)
+        return self.model.response.measured(cohort)
 
     def path(self, cohort: Cohort, predict_from: str = "history") -> Path:
         """The predicted path of each subject of `cohort`, in the form that hazard models use."""
@@ -181,20 +249,28 @@ class MixedFit(MeanTrajectories):
         paths = PathPredictor(self.model, *self._split(cohort), predict_from == "history")
         return paths.path(TrainingSource(self.cohort, self.groups, paths))
 
-    def draw(self, cohort: Cohort, rng: np.random.Generator) -> tuple[Path, Array]:
-        """A new true path from the fitted model for each subject, and the error's SD for each."""
+    def draw(self, cohort: Cohort, rng: np.random.Generator) -> tuple[Path, Callable[..., Array]]:
+        """A new true path from the fitted model for each subject, and a way to measure it.
+
+        That takes subjects' positions, their paths' values and a generator.
+        """
         cohort, groups = self._split(cohort)
-        design = path_design(self.model, cohort)
-        terms, sigma = design.subject_part(cohort), np.zeros(len(cohort))
+        design = self.model.path_design(cohort)
+        terms = design.subject_part(cohort)
         for group in groups:
-            own, solution = group.subjects, group.solution
-            effects = (
-                rng.normal(0, solution.sigma, (len(own), len(solution.factor))) @ solution.factor.T
-            )
-            terms[own] *= np.hstack([np.tile(solution.alpha, (len(own), 1)), effects])
-            sigma[own] = solution.sigma
+            own, law = group.subjects, group.solution.parameters
+            effects = rng.standard_normal((len(own), law.root.shape[1])) @ law.root.T
+            terms[own] *= np.hstack([np.tile(law.fixed, (len(own), 1)), effects])
+
+        def measure(subjects: Array, values: Array, rng: np.random.Generator) -> Array:
+            measured = np.full(len(values), np.nan)
+            for group in groups:
+                own, law = np.isin(subjects, group.subjects), group.solution.parameters
+                measured[own] = self.model.distribution.draw(values[own], law, rng)
+            return measured
+
         always = np.full(len(cohort), -np.inf)
-        return Path(np.arange(len(cohort)), always, design.on_basis(terms), design.basis), sigma
+        return Path(np.arange(len(cohort)), always, design.on_basis(terms), design.basis), measure
 
     def _adopt(self, cohort: Cohort | None) -> tuple[Cohort, Grouping | None]:
         """The cohort on the model's time axis, and its subjects' groups."""
@@ -216,7 +292,7 @@ class MixedFit(MeanTrajectories):
         times: Any = None,
         predict_from: str = "all_visits",
     ) -> pd.DataFrame:
-        """Predict the marker, free of measurement error: x(t)′α + z(t)′b.
+        """Predict the marker, free of measurement error, from x(t)′α + z(t)′b.
 
         Parameters
         ----------
@@ -233,7 +309,9 @@ class MixedFit(MeanTrajectories):
         -------
         DataFrame
             The id, the time, `predicted`, and `population`, which is x(t)′α alone. At visits
-            it also has `observed`.
+            it also has `observed`. These are on the marker's own scale: a probability, a mean
+            count or score, or a median under a transform. Where that scale is not the model's,
+            `linear_predictor` is added, and for an ordinal marker each level's probability.
         """
         cohort, by = self._adopt(cohort)
         return self.model.predict(cohort, times=times, predict_from=predict_from, by=by)
@@ -244,13 +322,15 @@ class MixedFit(MeanTrajectories):
 
     def summary(self) -> Summary:
         """The fixed effects, the variance components and the counts."""
+        described, notes = describe(self.model, [group.data for group in self.groups])
         used = sum(len(group.data.time) for group in self.groups)
         facts = {"subjects": len(self.cohort) - len(self.unused), "visits": used}
         if used < len(self.cohort.visits):
             facts["visits with the marker missing"] = len(self.cohort.visits) - used
         if len(self.unused):
             facts["subjects never measured"] = len(self.unused)
-        notes = tuple(
+        facts |= described
+        notes += tuple(
             f"On the boundary: the {name} is at the edge of its range. The fit is valid, and "
             "fewer random effects would describe these data as well."
             for name in self.convergence.boundary
@@ -258,9 +338,13 @@ class MixedFit(MeanTrajectories):
         if len(self._extremes):
             named = name_extremes(self.name, self._extremes)
             notes += (f"{named} The fit uses all values; see its `extremes`.",)
+        facts["log-likelihood"] = f"{self.loglik:.2f}"
+        if self.method == "ml" and (self.cohort.weights == 1).all():
+            facts["AIC"] = f"{self.aic:.1f}"
         return Summary(
-            f"Linear mixed model ({self.call.options['method'].upper()}): {self.formula}",
-            {**facts, "log-likelihood": f"{self.loglik:.2f}"},
+            f"{'Linear mixed' if self.family == 'normal' else 'Mixed'} model "
+            f"({self.method.upper()}): {self.formula}",
+            facts,
             {"": self.tidy(), "Random effects and error": self._components()},
             notes,
         )
@@ -268,15 +352,47 @@ class MixedFit(MeanTrajectories):
     def _components(self) -> pd.DataFrame:
         names, tables = self.model.random.names, {}
         for group in self.groups:
-            root = group.solution.sigma * group.solution.factor
+            root = group.solution.parameters.root
             sd = np.linalg.norm(root, axis=1)
             unit = root / np.where(sd > 0, sd, np.nan)[:, None]
             table = pd.DataFrame({"sd": sd}, names)
             for place, name in enumerate(names[:-1]):
                 table[f"corr. with {name}"] = pd.Series(unit @ unit[place], names).iloc[place + 1 :]
-            table.loc["error", "sd"] = group.solution.sigma
+            for name, value in other_parameters(self.model, group.solution.parameters).items():
+                is_sd = name == "sd of error"
+                table.loc["error" if is_sd else name, "sd" if is_sd else "estimate"] = value
             tables[group.label] = table
         return table if self.by is None else pd.concat(tables)
+
+    @checks_keywords
+    def residuals(self, *, seed: int = 0) -> pd.DataFrame:
+        """Each measurement against what its subject's earlier visits predict.
+
+        Returns the id, the time, `observed`, `expected` and `residual`, which is the normal
+        quantile of the value's place in its predictive law. If the model is right, the residuals
+        are independent standard normals in every family, also when drop-out follows past values.
+        A discrete or censored value has a range of places, and `seed` picks one.
+        """
+        tables, rng, law = [], np.random.default_rng(seed), self.model.distribution
+        for group in self.groups:
+            data, solution = group.data, group.solution
+            if isinstance(solution, LatentSolution):
+                model, theta, rule = solution.structure, solution.theta, solution.rule
+            else:
+                own = solution.parameters
+                model = Structure((Marker.around("normal", 0, own, data.fixed, data.random),))
+                theta, rule = model.start([own], least=0), Rule(())
+            found = quantile_residuals(Fitted(model, OneClass(), theta, rule, [data]), 0, law, rng)
+            tables.append(residual_table(self.cohort, data, *found))
+        return pd.concat(tables).sort_values(self.cohort.roles.id, kind="stable", ignore_index=True)
+
+    @checks_keywords
+    def plot_residuals(self, *, seed: int = 0) -> Any:
+        """Draw the `residuals` against time and what was expected, and against normal quantiles."""
+        from jointsurv.longitudinal.plots import residual_plot
+
+        tables = {self.name: (self.residuals(seed=seed), self.model.distribution.is_continuous)}
+        return residual_plot(tables, self.model.axis.label)
 
     @checks_keywords
     def plot(self, *, ids: Sequence[Any] | None = None) -> Any:  # type: ignore[override]

@@ -85,6 +85,15 @@ def shrinkage(gram: Array, factor: Array) -> tuple[Array, Array]:
     return (both_sides @ -packed[place.ravel()]).reshape(gram.shape), log_det
 
 
+def orthonormal(columns: Array, weights: Array) -> tuple[Array, Array]:
+    """The columns (given as rows) made orthonormal under `weights`, and the map that does it."""
+    transform = np.eye(len(columns))
+    for _ in range(2):  # a second pass removes the rounding that the first leaves
+        step = np.linalg.inv(np.linalg.cholesky((columns * weights) @ columns.T))
+        columns, transform = step @ columns, step @ transform
+    return columns, transform.T
+
+
 def rows_of(counts: Array, chosen: Array) -> Array:
     """The rows of the `chosen` groups, where groups lie end to end with `counts` rows each."""
     first, sizes = (np.cumsum(counts) - counts)[chosen], counts[chosen]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,6 +25,18 @@ def wants_progress(progress: bool | None) -> bool:
     request = shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
     # A notebook that runs unattended takes no input.
     return sys.stderr.isatty() or bool(request.get("content", {}).get("allow_stdin"))
+
+
+@contextmanager
+def progress_ticks(label: str, progress: bool | None) -> Iterator[Callable[[], object]]:
+    """A function that counts one pass of a long job. Unless asked for, it waits two seconds."""
+    if not wants_progress(progress):
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=label, unit=" passes", delay=0 if progress else 2, leave=False) as bar:
+        yield bar.update
 
 
 def parallel_map(

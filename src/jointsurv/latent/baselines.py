@@ -1,6 +1,7 @@
 """Baseline hazards, each linear in its parameters on the log scale, and integrals over time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +32,11 @@ class LogSpline:
         return len(self.knots)
 
     width = size
+
+    @cached_property
+    def at_knots(self) -> Array:
+        """The basis, a row for each knot."""
+        return self(self.knots)[1].T
 
     def __call__(self, times: Array) -> tuple[Array, Array]:
         """For each time, the first parameter that acts on it, and the `width` multipliers."""
@@ -122,7 +128,9 @@ class Clock:
     discrete: bool
 
     @classmethod
-    def of(cls, kind: str, baselines: list[Baseline], entry: Array, end: float) -> "Clock":
+    def of(
+        cls, kind: str, baselines: list[Baseline], entry: Array, end: float, kinks: Array
+    ) -> "Clock":
         """Only a Weibull hazard says anything of the time before the earliest entry."""
         smooth = kind in ("spline", "weibull")
         if smooth and entry.min() < 0:
@@ -134,7 +142,7 @@ class Clock:
         breaks = np.unique(np.concatenate([baseline.breaks for baseline in baselines]))
         if kind == "breslow":
             return cls(start, breaks, 1, discrete=True)
-        fixed = np.unique(np.r_[start, breaks, end])
+        fixed = np.unique(np.r_[start, breaks, kinks[(kinks > start) & (kinks < end)], end])
         parts = np.ceil(PANELS * np.diff(fixed) / (end - start) - 1e-9).astype(int)
         pieces = zip(fixed[:-1], fixed[1:], np.maximum(parts, 1), strict=True)
         edges = np.concatenate([np.linspace(a, b, count + 1)[1:] for a, b, count in pieces])

@@ -1,0 +1,117 @@
+"""Latent classes: how one vector of parameters gives each class the parameters of its model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from jointsurv.latent.structure import Structure
+from jointsurv.numerics import Array
+
+# Components cost half a unit of log-likelihood when their means are this many standard deviations
+# from the centre, or their log scales this far from the mean log scale.
+SHIFT_SD, LOG_SCALE_SD = 3.0, 0.5
+
+
+class Classes(Protocol):
+    """A map from the vector θ that is estimated to each class's parameters.
+
+    θ ends in the coefficients of the multinomial logit, by class and term, less the first class's.
+    """
+
+    @property
+    def count(self) -> int: ...
+
+    def expand(self, theta: Array) -> Array:
+        """The parameters of `Structure`, a row for each class."""
+
+    def penalty(self, theta: Array) -> float:
+        """What is taken from the log-likelihood."""
+
+    def pullback(self, theta: Array, gradients: Array) -> Array:
+        """The gradient in θ of Σ gradients·`expand`, minus that of `penalty`."""
+
+
+@dataclass(frozen=True)
+class OneClass:
+    """Normal random effects: θ is the model's own vector."""
+
+    count = 1
+
+    def expand(self, theta: Array) -> Array:
+        return theta[None]
+
+    def penalty(self, theta: Array) -> float:
+        return 0.0
+
+    def pullback(self, theta: Array, gradients: Array) -> Array:
+        return gradients[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Random effects from a mixture of normals, each with its own mean and scale.
+
+    After the model's own vector, θ holds each later component's mean and log scale relative to the
+    first's, and then its log odds. The means are centred so that the random effects average zero.
+    A weak penalty keeps a component from vanishing, or from shrinking onto one subject.
+
+    Attributes
+    ----------
+    model : Structure
+        With `shifted`. Its own entries for the means stay at zero.
+    whitening : ndarray
+        From a mean to standard deviations of the random effects, as one normal has them.
+    """
+
+    model: Structure
+    count: int
+    whitening: Array
+
+    @cached_property
+    def _factor(self) -> Array:
+        return np.flatnonzero(self.model.entries[1] > 0)
+
+    def parts(self, theta: Array) -> tuple[Array, Array, Array]:
+        """Each component's centred mean, its centred log scale and its probability."""
+        rest = np.zeros((self.count, self.model.n_random + 2))
+        rest[1:, :-1] = theta[self.model.size : 1 - self.count].reshape(self.count - 1, -1)
+        rest[1:, -1] = theta[1 - self.count :]
+        shares = softmax(rest[:, -1])
+        return rest[:, :-2] - shares @ rest[:, :-2], rest[:, -2] - rest[:, -2].mean(), shares
+
+    def expand(self, theta: Array) -> Array:
+        means, log_scales, _ = self.parts(theta)
+        parameters = np.tile(theta[: self.model.size], (self.count, 1))
+        parameters[:, self.model.mean_places] = means
+        parameters[:, self._factor] *= np.exp(log_scales)[:, None]
+        return parameters
+
+    def penalty(self, theta: Array) -> float:
+        means, log_scales, _ = self.parts(theta)
+        squares = np.sum((means @ self.whitening.T / SHIFT_SD) ** 2)
+        squares += np.sum((log_scales / LOG_SCALE_SD) ** 2)
+        log_shares = log_softmax(np.r_[0, theta[1 - self.count :]])
+        return float(squares / 2 - (log_shares + np.log(self.count)).sum())
+
+    def pullback(self, theta: Array, gradients: Array) -> Array:
+        means, log_scales, shares = self.parts(theta)
+        own, scales = gradients.sum(axis=0), np.exp(log_scales)
+        own[self.model.mean_places], own[self._factor] = 0, scales @ gradients[:, self._factor]
+        of_means = (
+            gradients[:, self.model.mean_places]
+            - means @ self.whitening.T @ self.whitening / SHIFT_SD**2
+        )
+        total = of_means.sum(axis=0)
+        of_scales = scales * (gradients[:, self._factor] @ theta[self._factor])
+        of_scales -= log_scales / LOG_SCALE_SD**2
+        of_odds = 1 - self.count * shares - shares * (means @ total)
+        rest = np.column_stack([of_means - np.outer(shares, total), of_scales - of_scales.mean()])
+        return np.r_[own, rest[1:].ravel(), of_odds[1:]]
+
+    def start(self, parameters: Array, means: Array) -> Array:
+        """θ for components of equal size and scale around these means, a row each."""
+        rest = np.column_stack([means - means[0], np.zeros(self.count)])
+        return np.r_[parameters, rest[1:].ravel(), np.zeros(self.count - 1)]

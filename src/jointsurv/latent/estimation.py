@@ -1,0 +1,249 @@
+"""Maximising the likelihood, under ever finer quadrature until the estimates settle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jointsurv.errors import ConvergenceError, SeparationError, listing
+from jointsurv.latent.classes import Classes, OneClass
+from jointsurv.latent.likelihood import Blocks, Data, Evaluation, evaluate, mixtures
+from jointsurv.latent.posterior import Laplace
+from jointsurv.latent.rules import Ladder, Rule, departures
+from jointsurv.latent.structure import Structure
+from jointsurv.numerics import Array
+from jointsurv.numerics.solvers import Convergence, minimize
+
+# A rule is fine enough when no estimate is this many standard errors from the last rule's.
+SETTLED = 0.1
+# By how much, for each subject, a coarse rule's likelihood may disagree with its gradient.
+NOISE = 1e-4
+# A search that takes longer is usually misled by its rule, and does better under the next.
+FIRST_EVALUATIONS, LATER_EVALUATIONS = 80, 25
+# Less curvature than this, on the standardised scale, is none.
+FLAT = 1e-8
+# A fixed effect whose variance on that scale is larger than this is running off to infinity.
+RUNAWAY = 1e3
+LONGEST_STEP = 10.0
+CHEAP_NODES = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """The estimates, and the likelihood's derivatives there under weights of mean one."""
+
+    theta: Array
+    free: Array
+    at: Evaluation
+    rule: Rule
+    convergence: Convergence
+
+    @cached_property
+    def inverse(self) -> Array:
+        """The inverse information, with zeros for the parameters that are held still."""
+        assert self.at.information is not None
+        inverse, free = np.zeros_like(self.at.information), np.ix_(self.free, self.free)
+        inverse[free] = _inverse(self.at.information[free])
+        return inverse
+
+
+def _inverse(information: Array) -> Array:
+    """The inverse, less the directions in which a singular covariance can turn unchanged."""
+    curvature, directions = np.linalg.eigh(information)
+    return directions / np.where(curvature > FLAT, curvature, np.inf) @ directions.T
+
+
+class _Exhausted(Exception):
+    """A search has used up its evaluations."""
+
+
+@dataclass(eq=False)
+class _Search:
+    """The objective in the free parameters, which remembers its last finite evaluation."""
+
+    blocks: Blocks
+    classes: Classes
+    start: Array
+    free: Array
+    allowed: int
+    tick: Callable[[], object]
+    evaluations: int = 0
+    last: Evaluation | None = None
+    best: Evaluation | None = None
+
+    def whole(self, point: Array) -> Array:
+        theta = self.start.copy()
+        theta[self.free] = point
+        return theta
+
+    def __call__(self, point: Array) -> tuple[float, Array, Array]:
+        if self.evaluations == self.allowed:
+            raise _Exhausted
+        # A wild trial step may overflow. Its value is then not finite, and the step is halved.
+        with np.errstate(all="ignore"):
+            at = evaluate(self.blocks, self.whole(point), self.classes)
+        self.evaluations += 1
+        self.tick()
+        assert at.information is not None
+        value = -at.objective if np.isfinite(at.objective + at.information.sum()) else np.inf
+        if value < np.inf:
+            self.last = at
+            self.best = at if self.best is None or at.objective > self.best.objective else self.best
+        return value, -at.gradient[self.free], at.information[np.ix_(self.free, self.free)]
+
+    def run(self, tolerance: float) -> tuple[Array, Convergence]:
+        """The highest point found, with `last` at it or a Newton step short of it."""
+        noise = NOISE * len(self.blocks.data.weights)
+        try:
+            found, record = minimize(
+                self, self.start[self.free], tolerance=tolerance, noise=noise, longest=LONGEST_STEP
+            )
+        except _Exhausted:
+            count, message = self.evaluations, "the iteration limit was reached"
+            found, record = self.start[self.free], Convergence(False, count, count, np.inf, message)
+        if not record.converged and self.best:
+            self.last, found = self.best, self.best.theta[self.free]
+        elif self.last and record.converged:
+            step = self.whole(found) - self.last.theta
+            if abs(step @ self.last.information @ step) > 2 * tolerance:  # it had tried a saddle
+                self.allowed += 1
+                self(found)
+        return self.whole(found), record
+
+
+def mean_departures(blocks: Blocks, classes: Classes, theta: Array) -> Array:
+    """The mean over subjects and classes of `departures`."""
+    total, weights = np.zeros((2, blocks.model.n_random)), blocks.data.weights
+    for cases in blocks:
+        share = (weights[cases.positions] / cases.total(np.ones(len(cases.subject))))[cases.subject]
+        for parameters in classes.expand(theta):
+            with np.errstate(all="ignore"):
+                own = departures(Laplace(blocks.model, cases.block, parameters))
+            total += np.tensordot(share, np.nan_to_num(own, posinf=0), 1)
+    return np.maximum(total, 0) / weights.sum() / classes.count
+
+
+def maximise(
+    model: Structure,
+    data: Data,
+    start: Array,
+    names: list[str],
+    *,
+    what: str,
+    classes: Classes | None = None,
+    held: Array | None = None,
+    rough: bool = False,
+    tick: Callable[[], object] = lambda: None,
+) -> Optimum:
+    """Fit a model from starting values, or raise an error that says why it has no estimate.
+
+    Parameters
+    ----------
+    model, data, start
+    names, what
+        The parameters and the model, for messages.
+    classes : Classes, optional
+    held : ndarray, optional
+        The places of parameters that keep their starting values.
+    rough : bool
+        Stop after the first and coarsest rule, and return what was reached, converged or not.
+    tick : callable
+        Called after each evaluation, to show progress.
+    """
+    classes, theta, ladder = classes or OneClass(), start, Ladder()
+    free = np.setdiff1d(np.arange(len(start)), [] if held is None else held)
+    blocks, optimum, moved = Blocks(model, data, ladder.rule), None, np.inf
+    iterations = evaluations = failures = 0
+    while rule := ladder.climb(*mean_departures(blocks, classes, theta)):
+        blocks, first = blocks.under(rule), optimum is None
+        exact = not any(cases.block.tables for cases in blocks)
+        allowed = FIRST_EVALUATIONS * classes.count if first else LATER_EVALUATIONS
+        search = _Search(blocks, classes, theta, free, allowed, tick)
+        found, record = search.run(1e-2 if first and not exact else 1e-5)
+        if search.last is None:
+            replace(record, converged=False).require(what)
+        assert search.last is not None
+        iterations, evaluations = iterations + record.iterations, evaluations + record.evaluations
+        record = replace(record, iterations=iterations, evaluations=evaluations)
+        optimum, failures = (
+            Optimum(found, free, search.last, rule, record),
+            failures + (not record.converged),
+        )
+        se = np.sqrt(np.diag(optimum.inverse))
+        shifts = np.abs(found - theta) / np.where(se > 0, se, np.inf)
+        theta, moved = found, 0.0 if exact else shifts.max()
+        if rough:
+            return optimum
+        if record.converged and moved < SETTLED and (exact or not first) or failures == 3:
+            break
+    if optimum is None:
+        raise ConvergenceError(_too_many(what, ladder.rule))
+    _require_maximum(model, optimum, names, what)
+    if moved >= SETTLED or ladder.level == 1 and rule is None:
+        raise ConvergenceError(
+            f"The {what} did not converge: the finest quadrature that is affordable, with "
+            f"{optimum.rule.size:,} nodes, still moved {names[int(shifts.argmax())]} by "
+            f"{moved:.2f} standard errors. {ADVICE}"
+        )
+    gain = optimum.convergence.criterion / 2  # of the last step, which was not evaluated
+    return replace(optimum, at=replace(optimum.at, loglik=optimum.at.loglik + gain))
+
+
+def refined_loglik(model: Structure, data: Data, optimum: Optimum) -> float:
+    """The log-likelihood of one class under a rule with twice the nodes on each axis, if cheap.
+
+    Errors in it add up over subjects, so it needs a finer rule than the estimates do.
+    """
+    rule = replace(optimum.rule, counts=tuple(2 * count for count in optimum.rule.counts))
+    if rule.size > CHEAP_NODES or rule.size * len(data.weights) > CHEAP_NODES**2:
+        return optimum.at.loglik
+    return sum(
+        cases.sign * float(data.weights[cases.positions] @ at.loglik)
+        for cases, at in mixtures(Blocks(model, data, rule), optimum.theta)
+    )
+
+
+ADVICE = (
+    "Use fewer random effects, as in random='~ 1', above all for markers that are binary, ordinal "
+    "or censored."
+)
+
+
+def _too_many(what: str, rule: Rule) -> str:
+    return (
+        f"The {what} cannot be fitted: the random effects are far from normal along "
+        f"{len(rule.counts)} axes, which would take over {rule.size:,} nodes. {ADVICE}"
+    )
+
+
+def _require_maximum(model: Structure, optimum: Optimum, names: list[str], what: str) -> None:
+    free, record = optimum.free, optimum.convergence
+    assert optimum.at.information is not None
+    curvature, directions = np.linalg.eigh(optimum.at.information[np.ix_(free, free)])
+    variances = np.zeros(len(optimum.theta))
+    variances[free] = directions**2 @ (1 / np.maximum(np.abs(curvature), 1e-14 * curvature[-1]))
+    # A covariance, a dispersion or a class may lie on its boundary, where the likelihood is flat.
+    variances[np.flatnonzero(model.entries[1] > 0)] = variances[model.size :] = 0
+    variances[model.n_entries : model.dispersions[-1].stop] = 0
+    for marker, own in zip(model.markers, model.columns, strict=True):
+        fixed = np.flatnonzero((own.start <= model.entries[0]) & (model.entries[0] < own.stop))
+        if not marker.is_continuous and variances[fixed].max() > RUNAWAY:
+            # Columns are made orthogonal in order, so the last that runs off is the one to blame.
+            term = names[fixed[variances[fixed] > RUNAWAY][-1]]
+            raise SeparationError(
+                f"The likelihood keeps rising as {term} runs off to infinity: in some group the "
+                "marker takes only its lowest or only its highest value. Drop the term, or merge "
+                "its levels.",
+                term,
+            )
+    if record.converged and variances.max() < 1 / FLAT:
+        return
+    loading = np.abs(directions[:, np.argmin(np.abs(curvature))])
+    # Baseline parameters share one name, and must not crowd out a term that runs off with them.
+    flat = listing(names[j] for j in free[loading > loading.max() / 10])
+    reason = "it stopped where the likelihood is flat" if record.converged else record.message
+    raise ConvergenceError(
+        f"The {what} did not converge: {reason} after {record.iterations} iterations. The data say "
+        f"least about {flat}. Try fewer terms, random effects or knots."
+    )

@@ -1,0 +1,195 @@
+"""A marker's values: learning their kind from a cohort, and reading them from any."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.column_types import plain_levels
+from jointsurv.cohort.design import Factor, build_design
+from jointsurv.cohort.formulas import (
+    Expression,
+    Formula,
+    learn,
+    measured_visits,
+    measurements,
+    visit_rows,
+)
+from jointsurv.errors import DataError, OptionError, check_option, listing
+from jointsurv.latent.markers import CONTINUOUS, COUNTS, FAMILIES
+from jointsurv.longitudinal.distribution import Distribution
+from jointsurv.numerics import Array
+
+MOST_LEVELS = 50
+# A pile is an extreme value that is this common, and this many times as common as each of the
+# next few, in a marker with at least this many distinct values.
+PILE_SHARE, PILE_COUNT, PILE_RATIO, NEIGHBOURS, CONTINUUM = 0.025, 10, 2.0, 3, 10
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """A frozen expression with its distribution. It holds no subject's data."""
+
+    expression: Expression
+    distribution: Distribution
+
+    @classmethod
+    def of(
+        cls, expression: Expression, cohort: Cohort, family: str | None, df: Any, limits: Any
+    ) -> Self:
+        """Check a response against the options of `mixed_model`, and learn what they leave open."""
+        if family is not None:
+            check_option("family", family, FAMILIES)
+        if isinstance(df, bool) or not (isinstance(df, Real) and 1 <= float(df) <= 1000):
+            raise OptionError(f"df={df!r} must be a number from 1 to 1,000.")
+        given = _read_limits(limits)
+        if given and family not in (None, *CONTINUOUS):
+            raise OptionError(f"limits= is for continuous markers, not for family={family!r}.")
+        if family in ("binomial", "ordinal"):
+            return cls(*_learn_levels(expression, cohort, family))
+        if family is None:
+            _refuse_two_values(expression, cohort)
+        distribution = Distribution(family or "normal", float(df))
+        response = cls(learn(expression, cohort), distribution)
+        if family in COUNTS or limits is None:
+            return response
+        visits, values = response.measured(cohort)
+        marks = response.marks(cohort, visits, values)
+        given = given or _piles(values[marks == 0])
+        response = replace(response, distribution=replace(distribution, limits=given, marked=True))
+        if (marks | response.distribution.working(values)[1]).all():
+            raise DataError(
+                f"Every value of {expression.text!r} is at or beyond a limit. limits= is on the "
+                "scale of the response as the formula writes it; limits=None censors nothing."
+            )
+        return response
+
+    def measured(self, cohort: Cohort) -> tuple[Array, Array]:
+        """The visits at which the marker was measured, and its values; levels by their scores."""
+        distribution, text = self.distribution, self.expression.text
+        if distribution.levels:
+            visits = _some_visits(self.expression, cohort)
+            indicators = Factor(self.expression, distribution.levels)(visit_rows(cohort, visits))
+            return visits, indicators @ distribution.scores
+        visits, values = measurements(self.expression, cohort)
+        if distribution.family in COUNTS and (bad := (values < 0) | (values % 1 != 0)).any():
+            raise DataError(
+                f"{text!r} must be a count for family={distribution.family!r}, but is "
+                f"{listing(values[bad], most=3)} for ids "
+                f"{listing(cohort.ids[cohort.visit_subject[visits[bad]]])}."
+            )
+        return visits, values
+
+    def marks(self, cohort: Cohort, visits: Array, values: Array) -> Array:
+        """-1 or +1 for each value that a reader marked as beyond a limit, and otherwise zero."""
+        nudged = {}
+        for name in set(self.expression.variables) & set(cohort.visits.columns):
+            if (marks := cohort.beyond_limit(name)).any():
+                column = cohort.visits[name].astype(float)
+                nudged[name] = column + 1e-6 * marks * (column.abs() + 1e-6)
+        if not nudged:
+            return np.zeros(len(visits), dtype=np.int8)
+        # Which side of its value a response lies on depends on whether it rises with the column.
+        moved = measurements(self.expression, cohort.with_columns(visits=nudged))[1]
+        return np.sign(moved - values).astype(np.int8)
+
+    def read(self, cohort: Cohort) -> tuple[Array, Array, Array, Array]:
+        """The measured visits, their values, the working values, and which are censored."""
+        visits, values = self.measured(cohort)
+        working, beyond = self.distribution.working(values)
+        if self.distribution.marked:
+            beyond = np.where(beyond != 0, beyond, self.marks(cohort, visits, values))
+        return visits, values, working, beyond
+
+
+def _read_limits(limits: Any) -> tuple[float, float] | None:
+    if limits is None or isinstance(limits, str):
+        check_option("limits", limits, ("auto", None))
+        return None
+    pair = list(limits) if pd.api.types.is_list_like(limits) else []
+    if len(pair) == 2 and all(each is None or isinstance(each, Real) for each in pair):
+        low = -np.inf if pair[0] is None else float(pair[0])
+        high = np.inf if pair[1] is None else float(pair[1])
+        if low < high:
+            return low, high
+    raise OptionError(
+        f"limits={limits!r} should be 'auto', None, or (low, high) in order, with None for a side "
+        "that has no limit."
+    )
+
+
+def _piles(values: Array) -> tuple[float, float]:
+    """The least and the greatest value, each if measurements pile up there, or else infinity."""
+    limits, least = [-np.inf, np.inf], max(PILE_COUNT, PILE_SHARE * len(values))
+    for side, sign in enumerate((1, -1) if len(values) else ()):
+        if (sign * values == (sign * values).min()).sum() < least:
+            continue
+        distinct, counts = np.unique(sign * values, return_counts=True)
+        if len(distinct) >= CONTINUUM and counts[0] >= PILE_RATIO * counts[1:][:NEIGHBOURS].max():
+            limits[side] = float(sign * distinct[0])
+    return limits[0], limits[1]
+
+
+def _some_visits(expression: Expression, cohort: Cohort) -> Array:
+    visits = measured_visits(expression, cohort)
+    if len(visits) == 0:
+        raise DataError(f"{expression.text!r} is missing at every visit.")
+    return visits
+
+
+def _as_factor(expression: Expression, cohort: Cohort) -> tuple[Factor, Array]:
+    """The expression learnt as a covariate would be, and its columns at the measured visits."""
+    rows = visit_rows(cohort, _some_visits(expression, cohort))
+    design, matrix = build_design(Formula(None, ((expression,),), intercept=False), rows)
+    return design.columns[0].parts[0][0], matrix
+
+
+def _refuse_two_values(expression: Expression, cohort: Cohort) -> None:
+    rows = visit_rows(cohort, _some_visits(expression, cohort))
+    if expression.is_column:
+        values = rows.column(expression.variables[0])
+    else:
+        values = measurements(learn(expression, cohort), cohort)[1]
+    # A look at the first few spares nearly every marker the search through all.
+    if len(pd.unique(values[:50])) <= 2 and len(distinct := pd.unique(values)) == 2:
+        raise OptionError(
+            f"{expression.text!r} takes only the values {listing(sorted(distinct, key=str))}, so it "
+            "is not normal. Give family='binomial' for a logistic model; family='normal' fits it "
+            "as it stands."
+        )
+
+
+def _learn_levels(
+    expression: Expression, cohort: Cohort, family: str
+) -> tuple[Expression, Distribution]:
+    factor, matrix = _as_factor(expression, cohort)
+    text, levels = expression.text, factor.levels
+    if levels is None:
+        levels = plain_levels(np.unique(matrix))
+    else:
+        column = cohort.visits.get(expression.variables[0])
+        in_order = "levels" in text or getattr(getattr(column, "dtype", None), "ordered", False)
+        if family == "ordinal" and len(levels) > 2 and not in_order:
+            raise DataError(
+                f"The levels of {text!r} have no order. Give it, as in "
+                f"C({text}, levels={list(levels)[:MOST_LEVELS]}), or use an ordered Categorical."
+            )
+        levels = tuple(level for level, n in zip(levels, matrix.sum(axis=0), strict=True) if n)
+    most = 2 if family == "binomial" else MOST_LEVELS
+    if not 2 <= len(levels) <= most:
+        advice = (
+            "Use family='ordinal', or a condition such as I(x > 0)."
+            if family == "binomial"
+            else "Treat it as continuous, with transform='spline'."
+        )
+        raise DataError(
+            f"family={family!r} takes {'two' if most == 2 else f'two to {most}'} values, and "
+            f"{text!r} has {len(levels)}: {listing(levels)}. {advice * (len(levels) > 1)}".rstrip()
+        )
+    distribution = Distribution(family, levels=levels)
+    if (np.diff(distribution.scores) < 0).any():
+        raise DataError(f"The levels of {text!r} are numbers out of order. Change their sign.")
+    return factor.expression, distribution
