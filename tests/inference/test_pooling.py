@@ -43,3 +43,13 @@ def test_a_labelled_covariance_is_matched_by_name(bili):
 def test_what_cannot_be_pooled_is_refused(fits, message):
     with pytest.raises(js.JointsurvError, match=message):
         js.pool(fits)
+
+
+def test_contrasts_and_tests_of_a_pooled_fit_use_its_degrees_of_freedom():
+    draws = np.random.default_rng(0).normal(1, 0.5, (4, 2))
+    pooled = js.pool((pd.Series(draw, ["a", "b"]), np.eye(2)) for draw in draws)
+    difference = js.pool((pd.Series({"a - b": a - b}), 2.0) for a, b in draws)
+    np.testing.assert_allclose(pooled.contrast("a - b"), difference.tidy())
+    np.testing.assert_allclose(pooled.wald().p, pooled.tidy().p)
+    limits = pooled.tidy(exponentiate=True)[["ratio_lower", "ratio_upper"]]
+    np.testing.assert_allclose(limits, np.exp(pooled.confint()))

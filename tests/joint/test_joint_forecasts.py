@@ -11,6 +11,7 @@ from scipy import stats
 
 import jointsurv as js
 
+LATER = "visits after the landmark ignored"
 WHEN = {"landmark": 5, "times": [6, 8, 10]}
 
 
@@ -56,9 +57,9 @@ def test_a_visit_at_the_landmark_counts(model):
 def test_flags(model, pbc):
     table = model.predict_survival(pbc.select([1, 2]), landmark=5, times=[14, 15])
     assert list(table["extrapolated"]) == [False, True] * 2
-    assert list(table["note"]) == ["had an event by the landmark"] * 2 + [""] * 2
+    assert list(table["note"]) == ["had an event by the landmark"] * 2 + [LATER] * 2
     unseen = model.predict_survival(newcomer(year=[3, 4, 5]), landmark=2, times=4)
-    assert unseen["note"][0] == "not measured by the landmark"
+    assert unseen["note"][0] == f"not measured by the landmark; {LATER}"
     assert np.isnan(unseen["survival"][0]) != hasattr(model, "longitudinal")
 
 
@@ -217,7 +218,7 @@ def test_figures_draw_the_numbers(two_causes):
     assert [len(ax.lines[0].get_xdata()) for ax in axes[:, 0]] == [3, 5]
     assert two_causes.plot_forecast(newcomer()).shape == (3, 2)
     residuals = two_causes.plot_residuals()[0, 0].lines[0].get_ydata()
-    assert_allclose(residuals, two_causes.marker_residuals["residual"])
+    assert_allclose(residuals, two_causes.residuals()["residual"])
     plt.close("all")
 
 

@@ -36,8 +36,10 @@ def test_bad_options(pbc, bili, options, message):
 
 
 def test_markers_that_cannot_be_joined(pbc, rebuild):
-    with pytest.raises(js.OptionError, match="at most 4"):
-        fit(pbc, random="~ ns(year, 4)")
+    with pytest.raises(js.OptionError, match="at most 12"):
+        names = ("log(bili)", "albumin", "log(ast)", "log(protime)", "platelet")
+        curves = [js.mixed_model(pbc, f"{y} ~ year", random="~ ns(year, 2)") for y in names]
+        js.joint_model(pbc, marker=curves)
     with pytest.raises(js.OptionError, match="by="):
         js.joint_model(pbc, marker=js.mixed_model(pbc, "log(bili) ~ year", by="sex"))
     with pytest.raises(js.FormulaError, match="'albumin' changes between visits"):
@@ -45,7 +47,7 @@ def test_markers_that_cannot_be_joined(pbc, rebuild):
     # Every subject's values alternate about zero, so that subjects do not differ.
     alike = rebuild(lambda t: t.assign(y=(-1.0) ** t.groupby("id").cumcount()))
     with pytest.raises(js.FitError, match="variance of the random effects is zero"):
-        fit(alike, marker="y ~ 1", random="~ 1")
+        js.joint_model(alike, marker=js.mixed_model(alike, "y ~ 1", random="~ 1", family="normal"))
 
 
 def test_each_failure_is_told_apart(pbc, rebuild):

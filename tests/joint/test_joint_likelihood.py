@@ -13,8 +13,9 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jointsurv as js
-from jointsurv.joint import estimation, likelihood
-from jointsurv.joint.likelihood import Blocks, Rule, evaluate
+from jointsurv.latent import likelihood, rules
+from jointsurv.latent.likelihood import Blocks, evaluate
+from jointsurv.latent.rules import Rule
 from references import reference
 
 
@@ -118,13 +119,11 @@ def test_derivatives_match_finite_differences(awkward, baseline):
     cohort = awkward.with_weights(np.random.default_rng(0).uniform(0.5, 2, len(awkward)))
     options = {"baseline": baseline, "association": ["value", "slope", "area"]}
     fit, rule = fit_synthetic(cohort, "marker ~ ns(time, 2) + trt", **options), Rule((30, 10), 4)
-    rng, blocks = np.random.default_rng(1), Blocks(fit.model, fit.data, rule)
-    point = fit.optimum.parameters + rng.normal(0, 0.05, fit.model.size)
-    step = rng.normal(0, 1e-5, fit.model.size)
-    at, up, down = (
-        evaluate(fit.model, blocks, fit.data.weights, rule, point + sign * step)
-        for sign in (0, 1, -1)
-    )
+    model, rng = fit.model, np.random.default_rng(1)
+    blocks = Blocks(model.structure, model.data(cohort, None), rule)
+    point = model.theta + rng.normal(0, 0.05, len(model.theta))
+    step = rng.normal(0, 1e-5, len(point))
+    at, up, down = (evaluate(blocks, point + sign * step) for sign in (0, 1, -1))
     assert (up.loglik - down.loglik) / 2 == pytest.approx(at.gradient @ step, rel=1e-4)
     change = (down.gradient - up.gradient) / 2
     assert_allclose(change, at.information @ step, atol=1e-4 * abs(change).max())
@@ -148,16 +147,17 @@ def test_without_an_association_the_submodels_part(pbc):
 def test_four_random_effects_need_no_finer_rule(pbc):
     marker = js.mixed_model(pbc, "log(bili) ~ ns(year, 3)", random="~ ns(year, 3)")
     fit, rule = js.joint_model(pbc, "age", marker=marker), Rule((20, 7, 5, 4), 6)
-    blocks = Blocks(fit.model, fit.data, rule)
-    finer = evaluate(fit.model, blocks, fit.data.weights, rule, fit.optimum.parameters)
-    assert finer.gradient @ fit.optimum.inverse @ finer.gradient < 0.02**2
+    model = fit.model
+    finer = evaluate(Blocks(model.structure, model.data(pbc, None), rule), model.theta)
+    assert finer.gradient @ model.covariance @ finer.gradient < 0.02**2
     assert finer.loglik == pytest.approx(fit.loglik, abs=0.02)
 
 
 def test_slope_and_area_of_a_curved_path(pbc):
     marker = js.mixed_model(pbc, "log(bili) ~ sqrt(year) + I(year**3)")
-    forms, t = js.joint_model(pbc, marker=marker).model.marker, np.array([1e-4, 0.3, 5.0, 30.0])
-    slopes, areas = forms.time_part("slope", t), forms.time_part("area", t)
+    fit = js.joint_model(pbc, marker=marker, association=["slope", "area"])
+    t = np.array([1e-4, 0.3, 5.0, 30.0])
+    slopes, areas = np.split(fit.model.layouts[0].time_part(t), 2, axis=1)
     assert_allclose(slopes[:, :3], np.c_[0 * t, 0.5 / np.sqrt(t), 3 * t**2], rtol=1e-4)
     assert_allclose(areas[:, :3], np.c_[t, t**1.5 / 1.5, t**4 / 4], rtol=1e-3, atol=1e-8)
 
@@ -226,14 +226,15 @@ def test_a_weight_of_two_is_two_copies(pbc, bili):
     copied = js.joint_model(pbc.resample(np.repeat(np.arange(len(pbc)), counts)), "age", **options)
     assert_allclose(weighted.coef, copied.coef, rtol=1e-5)
     assert weighted.loglik == pytest.approx(copied.loglik, abs=1e-4)
-    pulls = weighted.influence.mul(counts, axis=0)
-    assert_allclose(weighted.vcov, pulls.T @ pulls)
+    shares = weighted.influence.mul(counts, axis=0)
+    assert_allclose(weighted.vcov, shares.T @ shares)
     with pytest.raises(js.OptionError, match="sampling weights"):
         _ = weighted.aic
 
 
 def test_influence_is_the_derivative_in_a_weight(awkward, monkeypatch):
-    monkeypatch.setattr(estimation, "RULES", estimation.RULES[2:])
+    monkeypatch.setattr(rules, "FIRST_FINENESS", 25)
+    monkeypatch.setattr(rules, "TIME_ORDERS", rules.TIME_ORDERS[2:])
     fit, nudge = fit_synthetic(awkward, baseline="weibull"), 0.05 * (awkward.ids == 20)
     up, down = (fit.refit(awkward.with_weights(1 + sign * nudge)).coef for sign in (1, -1))
     assert_allclose((up - down) / 0.1, fit.influence.loc[20], rtol=1e-3)

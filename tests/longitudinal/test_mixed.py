@@ -157,7 +157,7 @@ def test_missing_values_are_counted_and_subjects_keep_their_row(pbc):
         ("log(edema) ~ year", {}, js.DataError, "infinite or undefined for ids"),
         ("bili ~ year + chol", {}, js.DataError, "'chol' is missing for ids 1"),
         ("age ~ year", {"random": "~ 1"}, js.FitError, "error variance is zero"),
-        ("sex ~ year", {}, js.DataError, "should hold numbers"),
+        ("sex ~ year", {}, js.OptionError, "family='binomial'"),
         ("year", {}, js.FormulaError, "needs a response"),
         ("bili ~ year", {"method": "REML"}, js.OptionError, "Did you mean 'reml'"),
     ],

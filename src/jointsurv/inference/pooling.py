@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy.special import fdtrc, stdtr, stdtrit
 
 from jointsurv.errors import DataError, OptionError, listing
+from jointsurv.inference.contrasts import wald_statistic
 from jointsurv.inference.estimates import Estimates, normal_quantile
+from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 
 
@@ -20,15 +22,22 @@ class Pooled(Estimates):
     Attributes
     ----------
     imputations : int
-    dof : Series
-        Each term's degrees of freedom.
-    between_share : Series
-        The share of each term's variance that is owed to the imputation.
+    between : ndarray
+        The part of `covariance` that is owed to the imputation.
     """
 
     imputations: int
-    dof: pd.Series
-    between_share: pd.Series
+    between: Array
+
+    @property
+    def between_share(self) -> pd.Series:
+        """The share of each term's variance that is owed to the imputation."""
+        return (np.diag(self.between) / self.se**2).rename("between share")
+
+    @property
+    def dof(self) -> pd.Series:
+        """Each term's degrees of freedom."""
+        return ((self.imputations - 1) / self.between_share**2).rename("dof")
 
     def confint(self, level: float = 0.95) -> pd.DataFrame:
         """Intervals `coef` ± t·`se`, in columns `lower` and `upper`."""
@@ -36,10 +45,27 @@ class Pooled(Estimates):
         margin = stdtrit(self.dof, (1 + level) / 2) * self.se
         return pd.DataFrame({"lower": self.coef - margin, "upper": self.coef + margin})
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def _table(self, level: float) -> pd.DataFrame:
         """A row for each term: `estimate`, `se`, `lower`, `upper`, `t` and the two-sided `p`."""
-        table = super().tidy(level).rename(columns={"z": "t"})
+        table = super()._table(level).rename(columns={"z": "t"})
         return table.assign(p=2 * stdtr(self.dof.to_numpy(), -np.abs(table["t"].to_numpy())))
+
+    def _combined(self, rows: pd.DataFrame, level: float) -> pd.DataFrame:
+        weights = rows.to_numpy()
+        total, between = (weights @ part @ weights.T for part in (self.covariance, self.between))
+        return Pooled(rows @ self.coef, total, self.imputations, between)._table(level)
+
+    def _test(self, rows: Array, label: str) -> dict[str, float]:
+        """The D1 test of Li, Raghunathan and Rubin: `chi2` / `df` is referred to an F law."""
+        size, between = len(rows), rows @ self.between @ rows.T
+        within = rows @ self.covariance @ rows.T - between
+        statistic = wald_statistic(rows @ self.coef.to_numpy(), within, label)
+        increase = max(np.trace(np.linalg.solve(within, between)) / size, 1e-6)
+        statistic, count = statistic / (1 + increase), size * (self.imputations - 1)
+        dof = count * (1 + 1 / size) * (1 + 1 / increase) ** 2 / 2
+        if size > 1 and count > 4:
+            dof = 4 + (count - 4) * (1 + (1 - 2 / count) / increase) ** 2
+        return {"chi2": statistic, "df": size, "p": fdtrc(size, dof, statistic / size)}
 
     def summary(self) -> Summary:
         """The pooled estimates, and what the imputation adds to their variance."""
@@ -80,11 +106,7 @@ def pool(fits: Iterable[Any]) -> Pooled:
     estimates = np.array([coef for coef, _ in pairs], dtype=float)
     between = (1 + 1 / count) * np.atleast_2d(np.cov(estimates, rowvar=False))
     total = np.mean([covariance for _, covariance in pairs], axis=0) + between
-    share = pd.Series(np.diag(between), terms, name="between share") / np.diag(total)
-    dof = ((count - 1) / share**2).rename("dof")
-    return Pooled(
-        pd.Series(estimates.mean(axis=0), terms, name="estimate"), total, count, dof, share
-    )
+    return Pooled(pd.Series(estimates.mean(axis=0), terms, name="estimate"), total, count, between)
 
 
 def _estimates(fit: Any) -> tuple[pd.Series, Any]:

@@ -122,7 +122,7 @@ class JointResiduals(ABC):
             self.submodels.items(), self.model.designs, self._residual_tables(seed), strict=True
         ):
             markers[name] = table, own.model.distribution.is_continuous
-            # The marker at exit would show a trend even under the true model, as it follows the exit.
+            # The marker at exit would show a trend even under the true model, being tied to exit.
             columns = design.time_part(cohort.entry_time) * design.subject_part(cohort)
             coefficients = np.hstack([np.tile(own.coef, (len(cohort), 1)), own.effects])
             at_entry[f"path of {name} at entry"] = np.vecdot(columns, coefficients)

@@ -89,7 +89,7 @@ class HazardLayout:
 def covariates_of(
     cohort: Cohort, layouts: Sequence[HazardLayout], stratum: Array
 ) -> tuple[Covariates, Array]:
-    """The hazards' covariates, and the time by which each subject has all that are carried forward."""
+    """The hazards' covariates, and when each subject first has all that are carried forward."""
     steps = [layout.steps(cohort) for layout in layouts]
     subject, start = np.arange(len(cohort)), np.full(len(cohort), -np.inf)
     known_from = start.copy()

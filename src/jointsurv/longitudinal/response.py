@@ -156,9 +156,9 @@ def _refuse_two_values(expression: Expression, cohort: Cohort) -> None:
     # A look at the first few spares nearly every marker the search through all.
     if len(pd.unique(values[:50])) <= 2 and len(distinct := pd.unique(values)) == 2:
         raise OptionError(
-            f"{expression.text!r} takes only the values {listing(sorted(distinct, key=str))}, so it "
-            "is not normal. Give family='binomial' for a logistic model; family='normal' fits it "
-            "as it stands."
+            f"{expression.text!r} takes only the values {listing(sorted(distinct, key=str))}, so "
+            "it is not normal. Give family='binomial' for a logistic model; for numbers, "
+            "family='normal' fits them as they stand."
         )
 
 

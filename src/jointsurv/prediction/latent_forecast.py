@@ -245,7 +245,7 @@ class _Steps:
             self.cells.append((first, subject, cells - origin[subject]))
 
     def probability(self, hazards: list[Array]) -> Array:
-        """From each cause's hazards, by row and node, to probabilities by subject, time and node."""
+        """From each cause's hazards, by row and node, to probabilities by subject, time, node."""
         shape = len(hazards), len(self.ends), self.ends.max() + 1, hazards[0].shape[1]
         increments = np.zeros(shape)
         for own, hazard, (first, subject, step) in zip(
