@@ -5,4 +5,6 @@ from pathlib import Path
 
 
 def reference(name):
-    return json.loads((Path(__file__).parent / "reference" / f"{name}.json").read_text())
+    return json.loads(
+        (Path(__file__).parent / "reference" / f"{name}.json").read_text(encoding="utf-8")
+    )

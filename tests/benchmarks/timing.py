@@ -48,7 +48,7 @@ def r_seconds(call, tables, setup="", repeats=7, loops=1):
             lines.append(f'{name} <- read.csv("{name}.csv")')
         timed = f"replicate({repeats + 1}, sum(system.time(for (i in 1:{loops}) {call})[1:2]))"
         (Path(folder) / "timed.R").write_text(
-            "\n".join([*lines, setup, f"cat(median({timed}[-1]))"])
+            "\n".join([*lines, setup, f"cat(median({timed}[-1]))"]), encoding="utf-8"
         )
         one_thread = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         run = subprocess.run(

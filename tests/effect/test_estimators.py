@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lifelines import KaplanMeierFitter
 from numpy.testing import assert_allclose
 from scipy.optimize import root
 
@@ -44,7 +43,11 @@ def by_the_book(cohort, marker, method, horizon, knot):
     q = (exit[:, None] >= times).astype(float)
     for arm in (0, 1):
         own = subjects["trt"].to_numpy() == arm
-        censoring = KaplanMeierFitter().fit(exit[own] - 1e-6 * dead[own], ~dead[own])
+        censoring = (
+            pytest.importorskip("lifelines")
+            .KaplanMeierFitter()
+            .fit(exit[own] - 1e-6 * dead[own], ~dead[own])
+        )
         q[own] /= censoring.predict(times - 1e-5).to_numpy()
     sets = [
         (

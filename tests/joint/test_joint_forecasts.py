@@ -4,7 +4,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import CoxPHFitter
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
@@ -167,7 +166,11 @@ def test_cox_forecast_agrees_with_lifelines():
     table = cohort.subjects[["rfstime", "status", "nodes", "age", "meno"]]
     table = table.assign(rfstime=table["rfstime"] + np.linspace(0, 0.5, len(table)))
     cohort = js.Cohort(subjects=table, exit="rfstime", event="status")
-    theirs = CoxPHFitter().fit(table, "rfstime", "status", strata="meno")
+    theirs = (
+        pytest.importorskip("lifelines")
+        .CoxPHFitter()
+        .fit(table, "rfstime", "status", strata="meno")
+    )
     times = np.sort(table.loc[table["status"] == 1, "rfstime"])[[40, 150, 250]]
     some = cohort.select(cohort.ids[:9])
     curves = theirs.predict_survival_function(some.subjects, times=times)[some.ids].to_numpy()

@@ -1,13 +1,13 @@
 """The fit against R, against a likelihood written out on a grid, and against known truths."""
 
 from dataclasses import replace
+from functools import partialmethod
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lifelines import WeibullAFTFitter
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
@@ -16,6 +16,8 @@ import jointsurv as js
 from jointsurv.latent import likelihood, rules
 from jointsurv.latent.likelihood import Blocks, evaluate
 from jointsurv.latent.rules import Rule
+from jointsurv.longitudinal.hazards import HazardLayout
+from jointsurv.longitudinal.terms import hazard_terms
 from references import reference
 
 
@@ -132,7 +134,11 @@ def test_derivatives_match_finite_differences(awkward, baseline):
 def test_without_an_association_the_submodels_part(pbc):
     marker = js.mixed_model(pbc, "log(bili) ~ year", method="ml")
     fit = js.joint_model(pbc, "age", marker=marker, baseline="weibull", association=[])
-    alone = WeibullAFTFitter().fit(pbc.subjects[["years", "death", "age"]], "years", "death")
+    alone = (
+        pytest.importorskip("lifelines")
+        .WeibullAFTFitter()
+        .fit(pbc.subjects[["years", "death", "age"]], "years", "death")
+    )
     assert fit.loglik == pytest.approx(marker.loglik + alone.log_likelihood_, abs=2e-3)
     assert_allclose(fit.longitudinal.coef, marker.coef, atol=1e-5)
 
@@ -155,9 +161,10 @@ def test_four_random_effects_need_no_finer_rule(pbc):
 
 def test_slope_and_area_of_a_curved_path(pbc):
     marker = js.mixed_model(pbc, "log(bili) ~ sqrt(year) + I(year**3)")
-    fit = js.joint_model(pbc, marker=marker, association=["slope", "area"])
+    terms = hazard_terms("", [marker], pbc, association=["slope", "area"])
+    layout = HazardLayout(terms, (marker.model.path_design(pbc),))
     t = np.array([1e-4, 0.3, 5.0, 30.0])
-    slopes, areas = np.split(fit.model.layouts[0].time_part(t), 2, axis=1)
+    slopes, areas = np.split(layout.time_part(t), 2, axis=1)
     assert_allclose(slopes[:, :3], np.c_[0 * t, 0.5 / np.sqrt(t), 3 * t**2], rtol=1e-4)
     assert_allclose(areas[:, :3], np.c_[t, t**1.5 / 1.5, t**4 / 4], rtol=1e-3, atol=1e-8)
 
@@ -233,7 +240,8 @@ def test_a_weight_of_two_is_two_copies(pbc, bili):
 
 
 def test_influence_is_the_derivative_in_a_weight(awkward, monkeypatch):
-    monkeypatch.setattr(rules, "FIRST_FINENESS", 25)
+    monkeypatch.setattr(rules, "FIRST_NODES", 200)
+    monkeypatch.setattr(rules.Ladder, "__init__", partialmethod(rules.Ladder.__init__, fineness=15))
     monkeypatch.setattr(rules, "TIME_ORDERS", rules.TIME_ORDERS[2:])
     fit, nudge = fit_synthetic(awkward, baseline="weibull"), 0.05 * (awkward.ids == 20)
     up, down = (fit.refit(awkward.with_weights(1 + sign * nudge)).coef for sign in (1, -1))

@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose
 import jointsurv as js
 from matrix import clean
 
-FORECASTERS = pytest.mark.parametrize("name", ["cox", "cox last_value", "landmark_model"])
+FORECASTERS = pytest.mark.parametrize(
+    "name", ["cox", "cox last_value", "landmark_model", "joint_model spline"]
+)
 ESTIMATES = ["survival", "lower", "upper"]
 
 

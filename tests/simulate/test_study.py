@@ -74,14 +74,14 @@ def test_an_interrupted_study_resumes_and_changed_code_starts_afresh(tmp_path, m
     log = tmp_path / "calls"
 
     def calls(estimator):
-        log.write_text("")
+        log.write_text("", encoding="utf-8")
         study = run_study({"normal": Normal()}, {"mean": estimator}, replicates=10, n_jobs=1)
-        return len(log.read_text()), study.results
+        return len(log.read_text(encoding="utf-8")), study.results
 
     def logged(values):
-        if len(log.read_text()) == 6:
+        if len(log.read_text(encoding="utf-8")) == 6:
             raise KeyboardInterrupt
-        log.write_text(log.read_text() + "x")
+        log.write_text(log.read_text(encoding="utf-8") + "x", encoding="utf-8")
         return sample_mean(values)
 
     with pytest.raises(KeyboardInterrupt):

@@ -27,10 +27,6 @@ class Factor:
     expression: Expression
     levels: tuple[Any, ...] | None = None
 
-    @property
-    def state(self) -> dict[str, Any]:
-        return {} if self.levels is None else {"levels": self.levels}
-
     def __call__(self, rows: Rows) -> Array:
         """The factor's columns; a category gives an indicator for each level."""
         return self._columns(self.expression.evaluate(rows), rows)

@@ -151,7 +151,7 @@ def joint_model(
     if not isinstance(variance, Bootstrap):
         return fit
     # A replicate keeps the fit's knots and levels, or its coefficients would mean something else.
-    changes = {"formula": dict(zip(cohort.causes, terms, strict=True)), "variance": "model"}
+    changes: dict = {"formula": dict(zip(cohort.causes, terms, strict=True)), "variance": "model"}
     changes |= {"cluster": None, "extremes": "keep", "progress": False}
     draw = partial(resample_clusters, cohort, clusters)
     replicates = bootstrap(draw, partial(_estimates, call, changes), fit.coef.index, variance)

@@ -89,8 +89,8 @@ def prepare(
     form = LatentForm(
         cohort.axis, formulas, layouts, tuple(cohort.causes), tuple(labels), model, end
     )
-    data = with_follow_up(cohort, Subjects(tuple(laid_out), covariates))
-    return Problem(form, data, model.start(starts))
+    subjects = Subjects(tuple(laid_out), covariates)
+    return Problem(form, with_follow_up(cohort, subjects), model.start(starts))
 
 
 def _baselines(
@@ -105,12 +105,13 @@ def _baselines(
     if kind in ("weibull", "breslow") and any(own is not None for own in knots):
         raise OptionError(f"baseline={kind!r} has no knots; 'spline' and 'piecewise' do.")
     if kind == "breslow" and cohort.has_intervals:
-        raise OptionError(
+        raise DataError(
             "Point masses need exact event times, and this cohort has intervals. Use another "
-            "baseline, such as 'piecewise'."
+            "baseline, such as 'piecewise', or cohort.with_exact_times()."
         )
     middle = (cohort.event_after_time + cohort.exit_time) / 2
-    baselines, panels = [], []
+    baselines = []
+    panels: list[Baseline] = []
     for status, (cause, own) in enumerate(zip(cohort.causes, knots, strict=True), start=1):
         events = cohort.status == status
         if not events.any():

@@ -17,7 +17,7 @@ from functools import cached_property
 import numpy as np
 
 from jointsurv.latent import kernels
-from jointsurv.latent.densities import NegativeBinomial
+from jointsurv.latent.densities import NegativeBinomial, Terms
 from jointsurv.latent.posterior import Posterior
 from jointsurv.latent.rows import Rows
 from jointsurv.numerics import Array
@@ -103,7 +103,7 @@ class Derivatives:
             self.scores[:, : self.model.n_entries] += (tallies * slope) @ forms
 
     @cached_property
-    def _fixed_terms(self) -> list[tuple[Array, Array, tuple[Array, ...]]]:
+    def _fixed_terms(self) -> list[tuple[Array, Array, Terms]]:
         """For each marker, its tallies, their terms' forms in the entries of Θ, and those terms."""
         (rows, columns), listed = self.model.entries, []
         for m, (marker, own) in enumerate(zip(self.model.markers, self.model.columns, strict=True)):

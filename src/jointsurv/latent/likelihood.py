@@ -107,7 +107,7 @@ class Blocks:
 
     def _split(self, follow_up: FollowUp | None, sign: float) -> list[Array]:
         model, subjects = self.model, self.data.subjects
-        order, rows, cases = self.chosen, np.zeros(len(subjects)), 1
+        order, rows, cases = self.chosen, np.zeros(len(subjects)), np.ones(1)
         if sign > 0:
             rows += sum(visits.counts for data in subjects.markers for visits in data.tables)
         if follow_up and model.clock and subjects.covariates:
@@ -164,7 +164,7 @@ class Blocks:
 def log_class_prior(classes: Classes, theta: Array, design: Array) -> Array:
     """The log probability of each class, by class and subject."""
     coefficients = np.zeros((classes.count, len(design)))
-    coefficients[1:].flat = theta[len(theta) - coefficients[1:].size :]
+    coefficients[1:] = theta[len(theta) - coefficients[1:].size :].reshape(-1, len(design))
     return membership.log_prior(coefficients, design)
 
 

@@ -50,7 +50,8 @@ class Laplace:
     def _search(self) -> None:
         steps, expansion = np.zeros_like(self.mode), np.zeros_like(self.quadratic)
         across = [np.ascontiguousarray(loadings.T) for loadings in self.loadings]
-        best, self.weights = np.full(len(steps), -np.inf), []
+        best = np.full(len(steps), -np.inf)
+        self.weights: list[Array] = []
         # The first step leaves the rows out, and so lands on the mode of the Gaussian factor.
         kernels.newton_step(self.quadratic, expansion, self.mode, steps, best.copy(), self.root)
         for _ in range(MOST_STEPS if across else 0):

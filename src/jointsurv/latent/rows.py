@@ -104,7 +104,7 @@ class Rows:
     def loadings(self, model: Structure, parameters: Array) -> Array:
         """Each row's linear predictor as a form in v."""
         loadings = self.features @ (self.design(model, parameters) @ model.matrix(parameters))
-        if self.places is not None:
+        if self.places is not None and self.values is not None:
             baseline = np.einsum("jf,jf->j", parameters.take(self.places), self.values)
             loadings[:, 0] += self.offset + baseline
         return loadings
@@ -182,7 +182,7 @@ def hazard_rows(
         tables.append(
             Rows(
                 Poisson(),
-                np.searchsorted(subject, np.arange(len(positions) + 1)),
+                np.r_[0, np.bincount(subject, minlength=len(positions)).cumsum()],
                 response.take(which, axis=0),
                 raw @ terms.transform - terms.shift,
                 terms.column,

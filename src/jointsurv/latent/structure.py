@@ -190,7 +190,7 @@ class Structure:
         matrix = self.matrix(parameters)
         for m, (marker, start) in enumerate(zip(self.markers, starts, strict=True)):
             # A triangular factor of the same covariance.
-            factor = np.linalg.qr(marker.standardised_root(start.root).T, mode="r").T
+            factor = np.linalg.qr(marker.standardised_root(start.root).T).R.T
             factor *= np.where(np.diag(factor) < 0, -1, 1)
             np.fill_diagonal(factor, np.maximum(np.diag(factor), least * min(1, abs(factor).max())))
             matrix[:, 1:][self.random_rows[self.effects[m]], self.effects[m]] = factor

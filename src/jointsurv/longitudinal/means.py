@@ -106,7 +106,7 @@ class MeanModel:
         """A grid over the visits' span, or the visit times if the model has no others."""
         time, visits = self.cohort.roles.time, self.cohort.visit_time
         factors = (factor for column in self.design.columns for factor, _ in column.parts)
-        if any("levels" in f.state and f.expression.variables == (time,) for f in factors):
+        if any(f.levels is not None and f.expression.variables == (time,) for f in factors):
             return np.unique(visits)
         return np.linspace(visits.min(), visits.max(), PLOTTED_TIMES)
 

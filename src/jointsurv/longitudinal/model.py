@@ -98,7 +98,7 @@ class MixedModel(Specification):
             start = group.data.time if history else np.full(len(subject), -np.inf)
             piece = pieces_at(subject, start, at.subject, when, side="left")
             predicted += np.where(piece < 0, 0, (at.random * predictor.effects[piece]).sum(axis=1))
-        table = {cohort.roles.id: cohort.ids[at.subject], self.axis.time: at.time}
+        table: dict = {cohort.roles.id: cohort.ids[at.subject], self.axis.time: at.time}
         table |= {"observed": at.observed} if times is None else {}
         columns = self._own_scale(predicted, population, membership[at.subject])
         return pd.DataFrame({**table, **columns})

@@ -193,7 +193,7 @@ def separate(design: Design, cohort: Cohort) -> SeparatedDesign:
             _require_separable(factor.expression.text, factor.expression.variables, cohort)
         timed = tuple(part for part in column.parts if time in part[0].expression.variables)
         fixed = tuple(part for part in column.parts if time not in part[0].expression.variables)
-        if any("levels" in factor.state for factor, _ in timed):
+        if any(factor.levels is not None for factor, _ in timed):
             raise FormulaError(f"{column.term!r} has no value between visits, so it has no path.")
         of_time.append(Column(column.name, column.term, timed))
         of_subject.append(Column(column.name, column.term, fixed))

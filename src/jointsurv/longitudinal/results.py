@@ -324,7 +324,7 @@ class MixedFit(MeanTrajectories, Likelihood):
         """The fixed effects, the variance components and the counts."""
         described, notes = describe(self.model, [group.data for group in self.groups])
         used = sum(len(group.data.time) for group in self.groups)
-        facts = {"subjects": len(self.cohort) - len(self.unused), "visits": used}
+        facts: dict[str, Any] = {"subjects": len(self.cohort) - len(self.unused), "visits": used}
         if used < len(self.cohort.visits):
             facts["visits with the marker missing"] = len(self.cohort.visits) - used
         if len(self.unused):

@@ -132,5 +132,5 @@ class DynamicForecasts(ABC):
         `until`, the last time shown, `cause`, and `marker`, the name of one marker or a list.
         """
         own = patient if isinstance(patient, Cohort) else self.cohort.select([patient])
-        span = {"start": self.model.start, "end": self.model.end}
-        return plot_forecast(self, self.model.axis.adopt(own), **span, **options)
+        own = self.model.axis.adopt(own)
+        return plot_forecast(self, own, start=self.model.start, end=self.model.end, **options)

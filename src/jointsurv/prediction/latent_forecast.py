@@ -71,7 +71,7 @@ class Forecaster:
             self.points = _stratified_normals(self.structure.n_random, rng)
 
     def _table(self, name: str, values: Array) -> pd.DataFrame:
-        nothing, notes = self.unmeasured.all(axis=0), {}
+        nothing, notes = np.logical_and.reduce(self.unmeasured), {}
         for marker, unmeasured in zip(self.model.markers, self.unmeasured, strict=True):
             notes[f"{marker.name} not measured by the landmark"] = unmeasured & ~nothing
         notes["a covariate is unknown at the landmark"] = self.unknown

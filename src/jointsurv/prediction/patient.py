@@ -38,7 +38,7 @@ def plot_forecast(
             f"A forecast is drawn for one patient, and this cohort has {len(patient)}. Choose one "
             "with cohort.select([id])."
         )
-    markers = {each.name: each for each in getattr(fit, "markers", None) or [fit.marker]}
+    markers = {each.name: each for each in fit.markers}
     names = list(markers) if marker is None else np.atleast_1d(marker).tolist()
     for name in names:
         check_option("marker", name, list(markers))

@@ -1,7 +1,6 @@
 """Figures of forecasts: one patient's, their calibration, and their accuracy over time."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,6 @@ import pandas as pd
 from jointsurv.report.style import BLUE, COLOURS, GREY, RED, WIDTH, literal, panels, styled
 
 BAND = {"alpha": 0.18, "linewidth": 0}
-
-
-def forecast_plot(fit: Any, patient: Any, **options: Any) -> Any:
-    """`patient.plot_forecast` for a fit with `start` and `horizon`."""
-    draw = import_module("jointsurv.prediction.patient").plot_forecast
-    patient = fit.cohort.axis.adopt(patient)
-    return draw(fit, patient, start=fit.start, end=fit.horizon, **options)
 
 
 @styled

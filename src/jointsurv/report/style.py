@@ -58,11 +58,6 @@ def panels(rows: int = 1, columns: int = 1, height: float = 3.0, **options: Any)
     return plt.subplots(rows, columns, figsize=(WIDTH, height), **options)[1]
 
 
-def visit_axis(cohort: Any) -> str:
-    """The label for a cohort's visit times."""
-    return literal(cohort.axis.label)
-
-
 def time_label(unit: str | None) -> str:
     """The label of a time axis in this unit."""
     return f"time ({unit})" if unit else "time"

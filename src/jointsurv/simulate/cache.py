@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).parents[1]
-LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "scikit-learn", "lifelines")
+LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "scikit-learn")
 INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 

@@ -30,6 +30,7 @@ class CensoredAgain:
         """One censored copy, from a generator or a seed."""
         cohort, roles = self.cohort, self.cohort.roles
         cohort.require_follow_up()
+        cohort.require_exact_times("Censoring again")
         times = np.ravel(self.censoring(cohort.subjects, np.random.default_rng(rng)))
         if not (times > cohort.entry_time).all():
             early = listing(cohort.ids[~(times > cohort.entry_time)])

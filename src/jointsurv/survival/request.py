@@ -1,7 +1,7 @@
 """Forecasts from a landmark: the rules that every model shares."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,6 @@ class Request:
     later_visits: Array
     time_name: str
     end: float
-    fitted: Any = None
 
     @classmethod
     def on(
@@ -90,37 +89,6 @@ class Request:
         later = np.bincount(cohort.visit_subject[cohort.visit_time > own], minlength=len(cohort))
         name = axis.time or "time"
         return cls(cohort.seen_by(own), landmarks, given, times, asked, early, later > 0, name, end)
-
-    @classmethod
-    def of(
-        cls, fitted: Cohort, cohort: Cohort | None, landmark: Any, times: Any, *, ahead: bool = True
-    ) -> "Request":
-        """The request of a model that keeps the cohort that it was `fitted` to."""
-        cohort = fitted if cohort is None else cohort
-        span = {"start": -np.inf, "end": fitted.exit_time.max(), "ahead": ahead}
-        steps = np.r_[fitted.entry_time, fitted.exit_time, fitted.visit_time]
-        read_time("landmark", landmark)
-        request = cls.on(fitted.axis, cohort, landmark, times, steps=steps, **span)
-        return replace(request, fitted=fitted)
-
-    @property
-    def landmark(self) -> float:
-        """The landmark, where all subjects share one."""
-        return float(self.landmarks[0])
-
-    def require_watched(self, start: float) -> None:
-        """Raise `HorizonError` if the landmark precedes `start`, where the hazards begin."""
-        if self.landmark < start:
-            raise HorizonError(
-                f"The landmark, {self.landmark:g}, precedes the time from which the model's "
-                f"hazards run, {start:g}."
-            )
-
-    def groups(self) -> Iterator[tuple[float, Array]]:
-        """Each distinct landmark, with the positions of the subjects who have it."""
-        order = np.argsort(self.landmarks, kind="stable")
-        distinct, first = np.unique(self.landmarks[order], return_index=True)
-        return zip(distinct.tolist(), np.split(order, first[1:]), strict=True)
 
     def has_measured(self, variables: tuple[str, ...]) -> bool:
         """Whether anyone has a visit by their landmark at which none of `variables` is missing."""
