@@ -34,12 +34,13 @@ split <- survSplit(Surv(time, status) ~ ., veteran, cut = 90, episode = "period"
 split <- transform(split, late = karno * (period == 2), shift = age / 50)
 fit <- coxph(Surv(tstart, time, status) ~ trt + karno + late + offset(shift), split,
              cluster = id, control = tight)
-plain <- coxph(Surv(tstart, time, status) ~ trt + karno + late + offset(shift), split, control = tight)
+plain <- coxph(Surv(tstart, time, status) ~ trt + karno + late + offset(shift), split,
+               ties = "breslow", control = tight)
 new <- with(veteran[1, ], data.frame(id = 1, tstart = c(0, 90), time = c(90, 400), status = 0, trt = trt,
                                      karno = karno, late = c(0, karno), shift = age / 50))
 curve <- summary(survfit(plain, newdata = new, id = id, conf.type = "log-log"), times = c(50, 200))
 save("offset", about, fit, martingale = unname(drop(rowsum(resid(fit), split$id))),
-     schoenfeld = unname(resid(fit, "schoenfeld")), survival = curve$surv)
+     schoenfeld = unname(resid(fit, "schoenfeld")), breslow_forecast = cbind(curve$surv, curve$lower, curve$upper))
 
 visits <- transform(read.csv("data/pbcseq.csv"), year = day / 365.25, years = futime / 365.25)
 visits$oedema <- c("none", "slight", "strong")[1 + 2 * visits$edema]

@@ -82,8 +82,9 @@ def test_an_offset_with_residuals_and_forecasts_agrees_with_coxph():
     assert_allclose(fit.martingale_residuals, expected["martingale"], atol=1e-8)
     ours, theirs = (np.sort(r, axis=0) for r in (fit.schoenfeld_residuals, expected["schoenfeld"]))
     assert_allclose(ours, theirs, atol=1e-7)
+    fit = fit.refit(VETERAN, ties="breslow", variance="model")
     forecast = fit.predict_survival(VETERAN.select(VETERAN.ids[:1]), times=[50, 200])
-    assert_allclose(forecast["survival"], expected["survival"], rtol=1e-7)
+    assert_allclose(forecast[["survival", "lower", "upper"]], expected["breslow_forecast"], 1e-7)
 
 
 def test_values_carried_forward_in_every_kind_of_term_agree_with_coxph(pbc):
