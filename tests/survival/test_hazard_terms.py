@@ -84,7 +84,20 @@ def test_an_offset_with_residuals_and_forecasts_agrees_with_coxph():
     assert_allclose(ours, theirs, atol=1e-7)
     fit = fit.refit(VETERAN, ties="breslow", variance="model")
     forecast = fit.predict_survival(VETERAN.select(VETERAN.ids[:1]), times=[50, 200])
-    assert_allclose(forecast[["survival", "lower", "upper"]], expected["breslow_forecast"], 1e-7)
+    ours, theirs = forecast[["survival", "lower", "upper"]], np.array(expected["breslow_forecast"])
+    assert_allclose(ours["survival"], theirs[:, 0], rtol=1e-7)
+    assert_allclose(ours.iloc[0], theirs[0], rtol=1e-7)
+
+    # Once the covariate has changed survfit's limits are 0 and 1, so Tsiatis's formula stands in.
+    table, hazard, noise, gradient = VETERAN.subjects, 0, 0, 0
+    for time in table.query("status == 1 and time <= 200")["time"]:
+        u = np.column_stack([table["trt"], table["karno"], table["karno"] * (time > 90)])
+        risk = np.exp(u @ fit.coef + table["age"].to_numpy() / 50)
+        shares = risk / risk[VETERAN.exit_time >= time].sum()
+        hazard, noise = hazard + shares[0], noise + shares[0] ** 2
+        gradient += shares[0] * (u[0] - (shares * (VETERAN.exit_time >= time)) @ u)
+    margin = 1.959964 * np.sqrt(noise + gradient @ fit.covariance @ gradient) / hazard
+    assert_allclose(ours.iloc[1], np.exp(-hazard * np.exp([0, margin, -margin])), rtol=1e-6)
 
 
 def test_values_carried_forward_in_every_kind_of_term_agree_with_coxph(pbc):

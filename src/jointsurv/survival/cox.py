@@ -114,8 +114,8 @@ def cox(
         np.minimum(ends, last),
         float(cohort.entry_time.min()) if start is None else start,
     )
-    extras = {"loglik": solved.at.loglik, "model_covariance": solved.at.inverse}
-    fit = CoxFit(**fields, notes=notes, extremes_check=check, model=model, **extras)
+    fields |= {"loglik": solved.at.loglik, "model_covariance": solved.at.inverse}
+    fit = CoxFit(**fields, notes=notes, extremes_check=check, model=model)
     _remember(fit, solved)
     return fit
 
