@@ -7,6 +7,9 @@ parts:
       - file: book/foundations/why-join
       - file: book/foundations/survival-analysis
       - file: book/foundations/mixed-models
+  - caption: The joint model
+    numbered: 2
+    chapters:
       - file: book/foundations/full-likelihood
       - file: book/foundations/dynamic-prediction
   - caption: Effects that survive censoring
