@@ -7,6 +7,7 @@ from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesi
 from jointsurv.simulate.design import Design
 from jointsurv.simulate.hicdep import hicdep_tables
 from jointsurv.simulate.joint import JointDesign, joint_design
+from jointsurv.simulate.markers import MarkersDesign, SimulatedMarker, markers_design
 from jointsurv.simulate.scenarios import (
     irregular_visits,
     power_censoring,
@@ -22,6 +23,8 @@ __all__ = [
     "Design",
     "JointDesign",
     "MacsMasking",
+    "MarkersDesign",
+    "SimulatedMarker",
     "Study",
     "SwissLikeDesign",
     "TaffeMayDesign",
@@ -32,6 +35,7 @@ __all__ = [
     "hicdep_tables",
     "irregular_visits",
     "joint_design",
+    "markers_design",
     "power_censoring",
     "run_study",
     "scenario",

@@ -110,6 +110,10 @@ class Design:
     def _middles(self) -> Array:
         return (self._edges[:-1] + self._edges[1:]) / 2
 
+    @property
+    def _marker_effects(self) -> dict[str, OfTime]:
+        return {"marker": self.effect}
+
     def _increments(self, people: People) -> list[Array]:
         """Each cause's cumulative hazard on each step, a row for each subject."""
         times, step = self._middles, self.end / self.steps
@@ -151,23 +155,29 @@ class Design:
         )
         return self._observe(people, rng)
 
+    def _measure(self, people: People, times: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """Each marker's measurements at `times`, which has a row for each subject."""
+        truth = np.broadcast_to(self.trajectory(people, times), times.shape)
+        return {"marker": rng.normal(truth, self.error_sd)}
+
     def _observe(self, people: People, rng: np.random.Generator) -> Cohort:
-        """Measure the marker of people whose follow-up is settled."""
+        """Measure the markers of people whose follow-up is settled."""
         if callable(self.visits):
             times = np.asarray(self.visits(people, rng), dtype=float)
         else:
             times = people.entry + np.arange(0, self.end, self.visits)
         times = np.broadcast_to(times, (len(people), times.shape[-1]))
-        values = rng.normal(
-            np.broadcast_to(self.trajectory(people, times), times.shape), self.error_sd
-        )
+        measured = self._measure(people, times, rng)
         kept = times < people.exit
         unseen = kept.sum(axis=1) == 0
         # Someone who leaves before any visit stays in the cohort, with the marker missing.
-        times, values = np.hstack([times, people.entry]), np.hstack([values, people.entry * np.nan])
         kept = np.hstack([kept, unseen[:, None]])
         visits = pd.DataFrame(
-            {"id": np.nonzero(kept)[0], "time": times[kept], "marker": values[kept]}
+            {
+                "id": np.nonzero(kept)[0],
+                "time": np.hstack([times, people.entry])[kept],
+                **{k: np.hstack([y, people.entry * np.nan])[kept] for k, y in measured.items()},
+            }
         )
         shown = [*(self.adjusters or {}), *self.observed, "exit", "event"] + ["entry"] * bool(
             self.entry
@@ -233,7 +243,7 @@ class Design:
         horizon = self.end if horizon is None else horizon
         if not 0 <= start < horizon <= self.end:
             raise HorizonError(f"The window must lie within 0 to {self.end}.")
-        effects = {"marker": self.effect, **(self.adjusters or {})}
+        effects = {**self._marker_effects, **(self.adjusters or {})}
         check_option("term", term, effects)
         mass = np.diff(self.incidence(np.clip(self._edges, start, horizon)))
         return float(mass @ _at(effects[term], self._middles) / mass.sum())

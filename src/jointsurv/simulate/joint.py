@@ -41,6 +41,18 @@ class JointDesign(Design):
         return {"estimate": fit.coef.iloc[0], "se": fit.se.iloc[0], "truth": truth}
 
 
+def trial_follow_up() -> dict[str, Any]:
+    """The baseline hazard, treatment effect, visits and censoring that `joint_design` describes."""
+    return {
+        "baseline": lambda t: 0.045 * t**0.3,
+        "adjusters": {"trt": -0.5},
+        "visits": irregular_visits(0.8, most=24),
+        "censoring": lambda people, rng: rng.exponential(12, len(people)),
+        "end": 7.0,
+        "steps": 350,
+    }
+
+
 def joint_design(
     *, late_entry: float = 0.0, competing_effect: float | None = None, **changes: Any
 ) -> JointDesign:
@@ -81,14 +93,8 @@ def joint_design(
         "population": population,
         "trajectory": trajectory,
         "effect": 1.0,
-        "baseline": lambda t: 0.045 * t**0.3,
-        "adjusters": {"trt": -0.5},
-        "visits": irregular_visits(0.8, most=24),
         "error_sd": 0.5,
-        "censoring": lambda people, rng: rng.exponential(12, len(people)),
         "entry": entry if late_entry else None,
         "competing": None if competing_effect is None else competing,
-        "end": 7.0,
-        "steps": 350,
     }
-    return JointDesign(**{**settings, **changes})
+    return JointDesign(**{**trial_follow_up(), **settings, **changes})
