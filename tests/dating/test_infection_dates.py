@@ -184,7 +184,10 @@ def test_imputed_cohorts_pool_to_the_analysis_on_the_true_dates():
     formula, random = "sqrt(cd4) ~ since_infection", "~ since_infection"
     pooled = js.pool(js.mixed_model(cohort, formula, random=random) for cohort in fit.cohorts(10))
     truth = js.mixed_model(sample.cohort, "sqrt(cd4) ~ time")
-    assert (np.abs(pooled.coef - truth.coef.to_numpy()) < 2.5 * pooled.se).all()
+    error = np.abs(pooled.coef - truth.coef.to_numpy())
+    assert error["since_infection"] < 2.5 * pooled.se["since_infection"]
+    # The set point rests on a hundred known dates, whose own mean has an error of 0.36.
+    assert error["Intercept"] < 2 * 0.36
     assert (pooled.se > truth.se.to_numpy()).all()
 
 
@@ -265,3 +268,12 @@ def test_the_mixed_model_on_the_dates_is_refitted_with_its_dates(latent, sample)
     direct = js.infection_dates(half, treated="treated", method="midpoint").lmeed()
     pd.testing.assert_series_equal(again.coef, direct.coef)
     assert "LMEED" in repr(again)
+
+
+def test_the_truth_in_a_plot_is_matched_by_id_and_never_by_row(tables):
+    visits, subjects = (table.assign(id=table["id"] + 1) for table in tables)
+    fit, truth = dated(visits, subjects, method="midpoint"), subjects["id"] / 100
+    ax = fit.plot(ids=[3], truth=truth.set_axis(subjects["id"]))
+    assert ax.lines[1].get_xdata().tolist() == [0.03]
+    with pytest.raises(js.DataError, match="truth="):
+        fit.plot(ids=[3], truth=truth)

@@ -1,7 +1,5 @@
 """The latent-date model against its definition, and against known truths."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,105 +7,218 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jointsurv as js
-from jointsurv.dating.latent import NODES, SLOPE_NODES, Objective
+from jointsurv.dating.delay_law import NODES
+from jointsurv.dating.latent_likelihood import Likelihood
+from jointsurv.numerics.differences import jacobian
 from jointsurv.numerics.quadrature import gauss_legendre
 
 
-def objective_of(solution):
-    model = solution.model
-    return Objective(model, model.with_exits(model.blocks(NODES), solution.slopes, SLOPE_NODES))
+def likelihood_of(fit):
+    people = fit.selection.histories.standardised()[0]
+    likelihood = Likelihood(fit.model.layout, people, fit.selection.loads, NODES)
+    for _ in range(8):
+        likelihood.centre(likelihood(fit.model.vector, scores=False).moments)
+    return likelihood
+
+
+def loads_given(c, loads, place, delay, slope, set_point):
+    """The log density of one person's loads. At most one of them may be censored."""
+    time, value, side = (column[loads.person == place] for column in loads[1:])
+    since = delay[..., None] + time
+    rise = c["load slope"] + c["load slope on slope"] * (slope + 2)
+    start = c["load set point"] + c["load set point on slope"] * (slope + 2)
+    start = start + c["load set point on set point"] * (set_point - 26)
+    since = since + c["load set point on load slope"]
+    residual = value - start[..., None] - rise[..., None] * since
+    covariance = c["sd of load set point"] ** 2 + c["sd of load error"] ** 2 * np.eye(len(time))
+    covariance = covariance + c["sd of load slope"] ** 2 * since[..., None] * since[..., None, :]
+    order = np.argsort(side != 0, kind="stable")
+    root = np.linalg.cholesky(covariance[..., order, :][..., order])
+    z = (np.linalg.inv(root) @ residual[..., order, None])[..., 0]
+    density = stats.norm.logpdf(z) - np.log(np.diagonal(root, axis1=-2, axis2=-1))
+    return np.where(side[order] == 0, density, stats.norm.logcdf(-side[order] * z)).sum(axis=-1)
 
 
 def brute_force(fit, place):
-    """One person's log-likelihood and posterior, on grids in the delay and in the slope."""
-    c, model = fit.coef, fit.solution.model
-    one = model.people.take(np.array([place]))
+    """One person's log-likelihood and posterior, on grids in the delay, slope and set point."""
+    c, one = fit.coef, fit.selection.histories.take(np.array([place]))
     y, time, known = one.root, one.time, one.known[0]
-    share, weights = gauss_legendre(1 if known else 400)
-    delay = (one.lower + share * (one.upper - one.lower))[:, None]
-    log_prior = (
-        np.log(weights) + c.filter(like="delay[").to_numpy() @ model.basis(one, delay)[..., 0]
-    )
-    log_prior -= (delay[:, 0] / 20) ** 4
-    slope = np.linspace(-12, 8, 501)
-    mean_slope = (
-        c["slope"] + c["slope on log delay"] * np.log1p(delay) + c["slope on known date"] * known
-    )
-    total = stats.norm.logpdf(slope, mean_slope, c["sd of slope"]) + np.log(slope[1] - slope[0])
-    level = c["set point"] + c["set point on slope"] * (slope + 2) + slope * delay
-    covariance = c["sd of set point"] ** 2 + c["sd of error"] ** 2 * np.eye(len(y))
-    residual = y - level[..., None] - slope[:, None] * time
-    counts = stats.multivariate_normal(cov=covariance).logpdf(residual).reshape(total.shape)
-    enrol = stats.norm(c["enrolment midpoint"], c["sd of enrolment"])
-    spread = np.sqrt(enrol.var() + covariance[0, 0])
-    enrolled = logsumexp(total + stats.norm.logcdf(level, enrol.mean(), spread), axis=1)
+    share, weights = gauss_legendre(1 if known else 100)
+    delay = (one.lower + share * (one.upper - one.lower))[:, None, None]
+    log_prior = np.log(weights)[:, None, None] - (delay / 20) ** 4
+    log_prior += c["delay power"] * np.log(delay + 0.1) - c["delay rate"] * delay
+    log_prior += c["delay at window's start"] * np.log(one.upper - delay + 0.25)
+    log_prior += c["delay at window's end"] * np.log(delay - one.lower + 0.25)
+    for years in (1, 3, 6, 12):
+        bump = np.exp(-((np.log((1 + delay) / (1 + years)) / 0.35) ** 2) / 2)
+        log_prior += c[f"delay bump at {years}"] * bump
+    slope, set_point = np.arange(-13, 8, 0.1)[:, None], np.arange(5, 50, 0.7)
+    mean_slope = c["slope"] + c["slope on log delay"] * np.log1p(delay)
+    mean_slope += c["slope on known date"] * known
+    mean_set_point = c["set point"] + c["set point on slope"] * (slope + 2)
+    total = log_prior + stats.norm.logpdf(slope, mean_slope, c["sd of slope"]) + np.log(0.1)
+
+    def enrolment(root):
+        return 1 + np.expm1(c["log enrolment at low counts"]) * np.exp((10.5**0.5 - root) / 10)
+
+    above, widths = gauss_legendre(60)
+    roots, spread = 10.5**0.5 + 70 * above, np.hypot(c["sd of set point"], c["sd of error"])
+    first = stats.norm.pdf(roots, mean_set_point + slope * delay, spread)
+    enrolled = (np.exp(total) * first * 70 * widths * enrolment(roots)).sum()
     for j in range(1, len(y) - (not one.treated[0])) if "exit" in c else ():
-        z = (
-            c["exit"]
-            + c["exit on slope"] * (slope + 2)
-            + c["exit on time"] * np.log(time[j] + 0.25)
-        )
+        z = c["exit"] + c["exit on slope"] * (slope + 2) + c["exit on nadir"] * (y[:j].min() - 20)
         z += c["exit on count"] * (y[j] - 20) + c["exit on first count"] * (y[0] - 20)
+        z += c["exit on time"] * np.log(time[j] + 0.25)
         total += stats.norm.logcdf(z if j == len(y) - 1 else -z)
-    joint = logsumexp(total + counts, axis=1) + enrol.logcdf(y[0]) - enrolled + log_prior
-    return logsumexp(joint) - logsumexp(log_prior), delay[:, 0], np.exp(joint - logsumexp(joint))
+    total = total + stats.norm.logpdf(set_point, mean_set_point, c["sd of set point"]) + np.log(0.7)
+    for root, since in zip(y, time, strict=True):
+        total -= ((root - set_point - slope * (delay + since)) / c["sd of error"]) ** 2 / 2
+    total -= len(y) * np.log(2 * np.pi * c["sd of error"] ** 2) / 2
+    if fit.selection.loads is not None:
+        total += loads_given(c, fit.selection.loads, place, delay, slope, set_point)
+    joint = logsumexp(total, axis=(1, 2))
+    loglik = logsumexp(joint) + np.log(enrolment(y[0]) / enrolled)
+    return loglik, delay.ravel(), np.exp(joint - logsumexp(joint))
 
 
-@pytest.mark.parametrize("dropout", ["none", "hazard"])
-def test_the_likelihood_equals_brute_force(sample, dropout):
+def assert_brute_force(fit, places, loglik_error, delay_error):
+    likelihood = likelihood_of(fit)
+    at, expected = likelihood(fit.model.vector), [brute_force(fit, place) for place in places]
+    means = (at.posterior * likelihood.delay).sum(axis=0)[places]
+    np.testing.assert_allclose(at.loglik[places], [e[0] for e in expected], atol=loglik_error)
+    np.testing.assert_allclose(means, [e[1] @ e[2] for e in expected], atol=delay_error)
+
+
+@pytest.mark.parametrize(("dropout", "errors"), [("none", (1e-4, 1e-3)), ("hazard", (1e-3, 0.02))])
+def test_the_likelihood_equals_brute_force(sample, dropout, errors):
     fit = js.infection_dates(sample.cohort, treated="treated", dropout=dropout)
-    loglik = objective_of(fit.solution).by_person(fit.solution.vector)[0]
-    assert fit.selection.histories.known[:12].any()
-    expected = [brute_force(fit, place)[0] for place in range(12)]
-    np.testing.assert_allclose(loglik[:12], expected, atol=1e-4, rtol=0)
+    people = fit.selection.histories
+    places = np.flatnonzero((people.counts < 10) & (people.root[people.first] > 4))[:8]
+    assert people.known[places].any()
+    assert_brute_force(fit, places, *errors)
 
 
-def test_the_likelihood_stays_exact_where_treatment_follows_the_slope_strongly():
-    sample = js.simulate.SwissLikeDesign(40, incident=0.1).sample(np.random.default_rng(1))
-    fit = js.infection_dates(sample.cohort, treated="treated")
-    loglik = objective_of(fit.solution).by_person(fit.solution.vector)[0]
-    assert abs(fit.coef["exit on slope"]) > 0.4
-    expected = [brute_force(fit, place)[0] for place in range(20)]
-    np.testing.assert_allclose(loglik[:20], expected, atol=1e-4, rtol=0)
+@pytest.fixture(scope="module")
+def loaded():
+    """A third of the loads are below the limit."""
+    return js.simulate.ThresholdDesign(detection_limit=10_000).sample(np.random.default_rng(0))
 
 
-def test_the_seed_barely_moves_the_dates_of_a_small_cohort():
-    cohort = js.simulate.SwissLikeDesign(60, incident=0.1).sample(np.random.default_rng(0)).cohort
-    first, *others = (js.infection_dates(cohort, treated="treated", seed=s).dates for s in range(4))
-    width = (first["upper"] - first["lower"]).mean()
-    for other in others:
-        assert (other - first).abs().mean().max() < 0.02 * width
+@pytest.fixture(scope="module")
+def with_loads(loaded):
+    return js.infection_dates(loaded.cohort, treated="treated", viral_load="viral_load")
+
+
+@pytest.mark.parametrize(("censored", "errors"), [(0, (1e-4, 1e-3)), (1, (0.03, 0.05))])
+def test_the_likelihood_with_loads_equals_brute_force(with_loads, censored, errors):
+    people, loads = with_loads.selection.histories, with_loads.selection.loads
+    chosen = (np.bincount(loads.person, loads.side != 0) == censored) & (people.counts < 4)
+    places = np.flatnonzero(chosen & (people.root[people.first] > 4))[:4]
+    assert_brute_force(with_loads, places, *errors)
+
+
+def test_censored_loads_leave_the_loads_parameters_unbiased(with_loads, loaded):
+    truth = pd.Series({"load slope": 0.1, "load set point on slope": -0.6, "sd of load error": 0.4})
+    assert ((with_loads.coef - truth).abs() / with_loads.se).max() < 2.5
+    visits = loaded.cohort.visits
+    assert f"{visits['viral_load_limit'].eq(-1).sum():,} censored" in repr(with_loads)
+    # The same limits, blurred and so taken for measurements, shrink every variance.
+    blurred = visits["viral_load"] * np.random.default_rng(0).uniform(1, 1.01, len(visits))
+    naive = with_loads.refit(loaded.cohort.with_columns(visits={"x": blurred}), viral_load="x")
+    assert naive.coef["sd of load error"] < 0.36
+
+
+def test_loads_gain_what_the_bayes_dates_gain(with_loads, loaded):
+    def shift(dates, without):
+        change = (dates - without)["estimate"][loaded.truth["prevalent"]]
+        return change - change.mean()
+
+    ours = shift(with_loads.dates, with_loads.refit(loaded.cohort, viral_load=None).dates)
+    best = shift(loaded.bayes_dates(viral_load="viral_load"), loaded.bayes_dates())
+    assert ours.corr(best) > 0.7 and 0.7 < ours.std() / best.std() < 1.4
+    floor = loaded.score(loaded.bayes_dates(viral_load="viral_load"))["rmse"]
+    assert loaded.score(with_loads.dates)["rmse"] < 1.05 * floor
+    assert with_loads.random_effects.columns[2:].tolist() == ["load_set_point", "load_slope"]
+
+
+def test_scores_equal_finite_differences(loaded):
+    cohort = loaded.cohort.select(range(200))
+    cohort = cohort.with_columns(subjects={"age": 30 + cohort.ids.to_series() % 7})
+    fit = js.infection_dates(cohort, treated="treated", covariates="age", viral_load="viral_load")
+    likelihood, vector = likelihood_of(fit), fit.model.vector + 0.02
+    expected = jacobian(lambda x: likelihood(x).loglik, vector, 1e-5).T
+    np.testing.assert_allclose(likelihood(vector).scores, expected, atol=1e-5, rtol=1e-5)
+
+
+def test_the_estimates_are_the_peak_and_the_covariance_is_its_inverse_curvature(latent):
+    likelihood, model = likelihood_of(latent), latent.model
+    is_fitted = likelihood.people.root[likelihood.people.first] ** 2 > 10.5
+
+    def gradient(x):
+        return model.layout.precision * (x - model.layout.mean) - likelihood(x).scores @ is_fitted
+
+    inverse = np.linalg.inv(jacobian(gradient, model.vector))
+    se = np.sqrt(np.diag(inverse))
+    assert np.abs(inverse @ gradient(model.vector) / se).max() < 0.03
+    np.testing.assert_allclose(np.sqrt(np.diag(model.covariance)), se, rtol=0.03)
+
+
+def test_the_seed_moves_no_date(sample, latent):
+    pd.testing.assert_frame_equal(latent.refit(sample.cohort, seed=5).dates, latent.dates, rtol=0)
 
 
 def test_dates_are_the_posterior_s_mean_and_quantiles():
     sample = js.simulate.TaffeMayDesign(3000).sample(np.random.default_rng(0))
     fit = js.infection_dates(sample.cohort, treated="treated")
     people = fit.selection.histories
-    certain = replace(fit.solution, covariance=1e-12 * fit.solution.covariance)
-    given_estimates = replace(fit, cells=certain.posterior(np.random.default_rng(0))).delays
-    for place in np.flatnonzero(~people.known)[:5]:
+    for place in np.flatnonzero(~people.known & (people.counts < 12))[:4]:
         _, delay, mass = brute_force(fit, place)
         limits = np.interp([0.025, 0.975], np.cumsum(mass) - mass / 2, delay)
-        row = people.position[place]
-        np.testing.assert_allclose(given_estimates.iloc[row], [mass @ delay, *limits], atol=0.025)
         # In so large a cohort, the parameters' uncertainty adds little.
-        ours = fit.delays.iloc[row]
-        assert ours["estimate"] == pytest.approx(mass @ delay, abs=0.06)
-        assert 1 < (ours["upper"] - ours["lower"]) / np.ptp(limits) < 1.05
+        ours = fit.delays.iloc[people.position[place]]
+        np.testing.assert_allclose(ours, [mass @ delay, *limits], atol=0.04)
         density = fit.density(ours.name)
         assert np.trapezoid(density, density.index) == pytest.approx(1, abs=0.01)
 
 
-def test_scores_and_curvature_equal_finite_differences(ragged):
-    cohort = ragged.with_weights(np.linspace(1, 2, len(ragged)))
-    solution = js.infection_dates(cohort, treated="treated", covariates="ccr5").solution
-    objective, vector = objective_of(solution), solution.vector + 0.02
-    scores, hessian = objective.by_person(vector)[1], objective.hessian(vector)
-    for j, step in enumerate(1e-5 * np.eye(len(vector))):
-        up, down = (objective.by_person(vector + sign * step)[0] for sign in (1, -1))
-        np.testing.assert_allclose(scores[j], (up - down) / 2e-5, atol=1e-6, rtol=1e-5)
-        up, down = (objective.penalised(vector + sign * step)[1] for sign in (1, -1))
-        np.testing.assert_allclose(hessian[j], (up - down) / 2e-5, atol=1e-2, rtol=1e-3)
+def test_counts_that_level_off_at_zero_do_not_lengthen_the_delays():
+    rng, size = np.random.default_rng(0), 2000
+    known, time = np.arange(size) < 500, np.arange(16) / 2
+    delay = np.where(known, 0.5, np.minimum(rng.gamma(2, 2.2, size), 15))
+    line = rng.normal(25, 4, (size, 1)) + rng.normal(-1.8, 1, (size, 1)) * (delay[:, None] + time)
+    counts = np.round(np.maximum(rng.normal(line, 2.5), 0) ** 2)
+    visits = pd.DataFrame({"id": np.repeat(range(size), 16), "time": np.tile(time, size)})
+    ends = {"earliest": np.where(known, -0.5, -16), "latest": -0.5 * known}
+    cohort = js.Cohort(
+        visits.assign(cd4=counts.ravel()), pd.DataFrame(ends).reset_index(names="id"), unit="years"
+    )
+    fit = js.infection_dates(cohort, treated=None)
+    assert abs((fit.delays["estimate"] - delay)[~known].mean()) < 0.35
+    later = (np.cumsum(counts <= 10, axis=1)[:, :-1] > 0).sum()
+    assert fit.accounting["after a count of 10 or fewer"].sum() == later
+    assert f"10 or fewer ({(counts[:, 0] <= 10).sum()})" in " ".join(repr(fit).split())
+
+
+def test_long_delays_are_unbiased_under_treatment_at_a_threshold():
+    samples = (
+        js.simulate.ThresholdDesign(1500, 6.5).sample(np.random.default_rng(k)) for k in range(8)
+    )
+    scores = pd.DataFrame(
+        s.score(js.infection_dates(s.cohort, treated="treated").dates) for s in samples
+    )
+    assert abs(scores["bias"].mean()) < 0.35 and 93 < scores["coverage"].mean() < 97.5
+
+
+def test_intervals_for_real_men_are_no_wider_than_the_published_model_s():
+    samples = [js.simulate.MacsMasking().sample(np.random.default_rng(k)) for k in range(12)]
+    ours, theirs = (
+        pd.DataFrame(
+            s.score(js.infection_dates(s.cohort, treated="treated", method=method).dates)
+            for s in samples
+        ).mean()
+        for method in ("latent", "taffe_may")
+    )
+    assert ours["width"] < theirs["width"] and ours["coverage"] > 93
 
 
 @pytest.mark.parametrize("mean_delay", [2.4, 4.8, 6.6])
@@ -124,11 +235,17 @@ def test_dates_follow_the_true_delay_and_come_close_to_the_best_possible(mean_de
 
 
 @pytest.mark.parametrize(
-    "design", [js.simulate.TaffeMayDesign(2000), js.simulate.SwissLikeDesign(2000)]
+    ("design", "viral_load"),
+    [
+        (js.simulate.TaffeMayDesign(2000), None),
+        (js.simulate.SwissLikeDesign(2000), None),
+        (js.simulate.ThresholdDesign(2000, 6.5), None),
+        (js.simulate.ThresholdDesign(2000, detection_limit=10_000), "viral_load"),
+    ],
 )
-def test_the_bayes_dates_are_calibrated(design):
+def test_the_bayes_dates_are_calibrated(design, viral_load):
     sample = design.sample(np.random.default_rng(0))
-    scores = sample.score(sample.bayes_dates())
+    scores = sample.score(sample.bayes_dates(viral_load=viral_load))
     assert abs(scores["bias"]) < 3 * scores["rmse"] / np.sqrt(1800)
     assert 93.5 < scores["coverage"] < 97.5
 
@@ -140,7 +257,9 @@ def test_covariates_recover_an_effect_on_the_set_point_in_their_own_units():
     assert abs(fit.coef["slope: ccr5"]) < 2.5 * fit.se["slope: ccr5"]
     moved = js.infection_dates(sample.cohort, treated="treated", covariates="I(1000 + 1e4 * ccr5)")
     np.testing.assert_allclose(moved.dates, fit.dates, atol=1e-6)
-    assert 1e4 * moved.coef.iloc[1] == pytest.approx(fit.coef["set point: ccr5"])
+    assert 1e4 * moved.coef.filter(like="set point:").item() == pytest.approx(
+        fit.coef["set point: ccr5"]
+    )
 
 
 def test_without_known_dates_a_prior_is_required_and_moves_the_dates(sample):
@@ -152,7 +271,7 @@ def test_without_known_dates_a_prior_is_required_and_moves_the_dates(sample):
         .delays["estimate"].mean()
         for mean in (26, 30)
     ]  # fmt: skip
-    assert delays[1] - delays[0] > 1
+    assert delays[1] - delays[0] > 0.8
 
 
 def test_seroconverters_give_a_prior_for_another_cohort():

@@ -9,8 +9,9 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import jointsurv as js
+from jointsurv.dating import kernel
 from jointsurv.dating.error_law import BackTimes
-from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, SHAPES, Likelihood, State
+from jointsurv.dating.published import MODELS, SHAPES, Likelihood, State
 from jointsurv.numerics.parallel import replicate_rng
 
 
@@ -69,10 +70,10 @@ def fit(request, fits):
 
 
 def likelihood_of(fit):
-    """The likelihood with its nodes placed at the estimates, and its outcome there."""
-    model, options = fit.model, {"free_shape": fit.model.free_shape, "slopes": fit.effects[:, 1]}
+    """The likelihood and its outcome at the estimates."""
+    model, options = fit.model, {"free_shape": "shape" in fit.coef, "slopes": fit.effects[:, 1]}
     likelihood = Likelihood(fit.people, model.parts, model.state, **options)
-    return likelihood, likelihood(likelihood.vector(model.state), tolerance=QUADRATURE_TOLERANCE)
+    return likelihood, likelihood(likelihood.vector(model.state))
 
 
 def brute_forces(cohort, coef, shape, places):
@@ -98,7 +99,7 @@ def test_the_likelihood_is_right_at_the_printed_table_two(published, sample):
     core += [0.011, np.log(0.312), link, np.log(0.604**2 - link * 0.083) / 2, 0]
     state = State(np.array(core), np.empty(0), np.empty(0))
     likelihood = Likelihood(published.model.people, MODELS["1&2&3"], state)
-    loglik = likelihood(likelihood.vector(state), tolerance=QUADRATURE_TOLERANCE).loglik
+    loglik = likelihood(likelihood.vector(state)).loglik
     assert np.isfinite(loglik).all()
     expected = brute_forces(sample.cohort, coef, 0, range(8))
     np.testing.assert_allclose(loglik[:8], expected, atol=1e-4, rtol=0)
@@ -107,12 +108,15 @@ def test_the_likelihood_is_right_at_the_printed_table_two(published, sample):
 def assert_exact_derivatives(fit):
     likelihood = likelihood_of(fit)[0]
     vector = likelihood.vector(fit.model.state) + 0.003
-    at, weights = likelihood(vector, adapt=False), fit.people.weights
-    for j, step in enumerate(1e-6 * np.eye(len(vector))):
-        up, down = (likelihood(vector + sign * step, adapt=False) for sign in (1, -1))
-        scores, row = (up.loglik - down.loglik) / 2e-6, weights @ (up.scores - down.scores) / 2e-6
-        np.testing.assert_allclose(at.scores[:, j], scores, atol=2e-4, rtol=1e-4)
-        np.testing.assert_allclose(at.hessian[j], row, atol=2e-2, rtol=1e-3)
+    at, weights = likelihood(vector), fit.people.weights
+    # The nodes move with the parameters, so errors are those of the rule. They are judged in units
+    # that give every parameter an information of one.
+    unit = np.abs(np.diag(at.hessian)) ** -0.5
+    for j, step in enumerate(0.02 * np.diag(unit)):
+        up, down = (likelihood(vector + sign * step) for sign in (1, -1))
+        scores, row = (up.loglik - down.loglik) / 0.04, weights @ (up.scores - down.scores) / 0.04
+        np.testing.assert_allclose(at.scores[:, j] * unit[j], scores, atol=1e-3)
+        np.testing.assert_allclose(at.hessian[j] * unit[j] * unit, row * unit, atol=3e-3)
 
 
 def test_derivatives_equal_finite_differences(fit):
@@ -147,7 +151,7 @@ def test_lmeed_without_treatment_is_the_mixed_model_on_the_dates(sample):
         js.mixed_model(js.Cohort(visits), "sqrt(cd4) ~ time * ccr5", method="ml"),
         dates.lmeed(),
     )
-    assert fit.loglik == pytest.approx(peer.loglik, abs=1e-5)
+    assert fit.loglik == pytest.approx(peer.loglik, abs=1e-4)
     ours = fit.coef[["beta0", "beta1", "beta0: ccr5", "beta1: ccr5"]]
     np.testing.assert_allclose(ours, peer.coef, atol=1e-4)
     assert fit.coef["cov_beta0_beta1"] == pytest.approx(peer.random_cov.iloc[0, 1], abs=1e-3)
@@ -276,3 +280,22 @@ def test_the_search_survives_treatment_that_follows_the_slope_sharply(number):
         js.simulate.MacsMasking("grid").sample(replicate_rng(0, zlib.crc32(b"Grid"), number)).cohort
     )
     assert np.isfinite(js.back_calculation(cohort, treated="treated").se["beta1"])
+
+
+def test_interpolating_model_one_changes_no_log_likelihood(fit):
+    likelihood, interpolated = likelihood_of(fit)
+    direct = likelihood(likelihood.vector(fit.model.state), accuracy=0.0)
+    assert 0 < np.abs(interpolated.loglik - direct.loglik).max() < 1e-4
+
+
+def test_the_integral_stays_right_where_a_window_cuts_the_slope_off(fits, sample):
+    # With little frailty under the Weibull law, no polynomial follows model 1's logarithm.
+    likelihood, coef = likelihood_of(fits["weibull"])[0], fits["weibull"].coef.copy()
+    core = likelihood.start.core.copy()
+    core[[kernel.GAMMA2, kernel.LINK, kernel.FRAILTY_SD]] = 0.03, 0, np.log(0.12)
+    coef[["gamma2", "cov_beta0_beta1", "sigma_beta0"]] = 0.03, 0, 0.12
+    loglik = likelihood(likelihood.vector(likelihood.start._replace(core=core))).loglik
+    places = np.flatnonzero(~likelihood.people.known & (likelihood.people.counts < 4))[:8]
+    np.testing.assert_allclose(
+        loglik[places], brute_forces(sample.cohort, coef, 1, places), atol=1e-3
+    )

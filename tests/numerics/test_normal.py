@@ -38,17 +38,3 @@ def test_the_log_cdf_equals_scipys_between_the_tables_points_and_beyond_its_ends
     mills = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
     np.testing.assert_allclose(slope, mills, rtol=1e-13, atol=1e-13)
     assert np.isnan(normal.log_cdf_and_slope(np.array([np.nan]))).all()
-
-
-def test_moments_equal_scipy():
-    mean, sd = np.array([0, -1.5, 3]), np.array([1, 0.2, 2])
-    expected = [stats.norm.moment(power, mean, sd) for power in range(11)]
-    np.testing.assert_allclose(normal.normal_moments(mean, sd**2, 11), expected, atol=1e-9)
-
-
-@pytest.mark.parametrize(("pairs", "repeats", "tolerance"), [(8, 1, 1e-12), (2, 2000, 0.06)])
-def test_balanced_draws_have_standard_moments(pairs, repeats, tolerance):
-    rng = np.random.default_rng(0)
-    draws = np.vstack([normal.balanced_normals(pairs, 5, rng) for _ in range(repeats)])
-    np.testing.assert_allclose(draws.mean(axis=0), 0, atol=1e-12)
-    np.testing.assert_allclose(draws.T @ draws / len(draws), np.eye(5), atol=tolerance)

@@ -9,17 +9,9 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import kernel as k
+from jointsurv.dating import published
 from jointsurv.dating.histories import Histories
-from jointsurv.dating.kernel import Parts
-from jointsurv.dating.published import (
-    MODELS,
-    SHAPE,
-    SHAPES,
-    Likelihood,
-    Solution,
-    State,
-    fit_published,
-)
+from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Likelihood, Solution, State
 from jointsurv.dating.rules import KNOWN, Rules, Selection, require_varied, select
 from jointsurv.errors import (
     DataError,
@@ -39,30 +31,17 @@ from jointsurv.report.summary import Summary
 
 FEWEST_PEOPLE = 20
 # In the order of the paper's Table II.
-NAMES = {
-    k.SLOPE: "beta1",
-    k.ALPHA0: "alpha0",
-    k.ALPHA1: "alpha1",
-    k.ALPHA2: "alpha2",
-    k.GAMMA0: "gamma0",
-    k.GAMMA1: "gamma1",
-    k.GAMMA2: "gamma2",
-    k.ERROR_SD: "sigma_epsilon",
-    k.BACK_SD: "sigma_omega",
-    k.EXIT_SD: "sigma_u",
-    k.SLOPE_SD: "sigma_beta1",
-    k.FRAILTY_SD: "sigma_beta0",
-    k.LINK: "cov_beta0_beta1",
-    SHAPE: "shape",
-}
+NAMES = {k.SLOPE: "beta1", k.ALPHA0: "alpha0", k.ALPHA1: "alpha1", k.ALPHA2: "alpha2"}
+NAMES |= {k.GAMMA0: "gamma0", k.GAMMA1: "gamma1", k.GAMMA2: "gamma2", k.ERROR_SD: "sigma_epsilon"}
+NAMES |= {k.BACK_SD: "sigma_omega", k.EXIT_SD: "sigma_u", k.SLOPE_SD: "sigma_beta1"}
+NAMES |= {k.FRAILTY_SD: "sigma_beta0", k.LINK: "cov_beta0_beta1", SHAPE: "shape"}
 
 
 @dataclass(frozen=True, eq=False)
 class PublishedModel:
     """The fitted parameters, for covariates less their `centre` and divided by their `scale`."""
 
-    parts: Parts
-    free_shape: bool
+    parts: k.Parts
     state: State
     covariance: Array
     centre: Array
@@ -227,13 +206,8 @@ def fit_models(
     parts = MODELS[models]._replace(level=delays is not None)
     _check(selection, people, parts, variance)
 
-    # Newton's method wants weights and covariates of order one.
-    unit = people.weights.mean()
-    centre, scale = people.covariates.mean(axis=0), people.covariates.std(axis=0)
-    people = replace(
-        people, weights=people.weights / unit, covariates=(people.covariates - centre) / scale
-    )
-    solution = fit_published(people, parts, SHAPES[back_time])
+    unit, (people, centre, scale) = people.weights.mean(), people.standardised()
+    solution = published.fit_published(people, parts, SHAPES[back_time])
     solution.convergence.require(f"model {models}")
     inverse = _inverse_information(solution)
     of_vector = solution.outcome.scores @ inverse
@@ -241,7 +215,7 @@ def fit_models(
     names, convert = _natural(solution.likelihood, selection.covariate_names, centre, scale)
     vector = solution.likelihood.vector(solution.state)
     coef, covariance = delta_method(convert, vector, inner)
-    boundary = tuple(NAMES[place] for place in solution.at_floor)
+    boundary = tuple(NAMES[solution.likelihood.free[j]] for j in solution.at_floor)
     collapsed = np.isin(names, boundary)
     covariance[collapsed] = covariance[:, collapsed] = np.nan
     influence = selection.spread(of_vector @ jacobian(convert, vector).T / unit, people)
@@ -251,7 +225,7 @@ def fit_models(
         covariance=covariance,
         selection=selection,
         call=Call(back_calculation, vars(selection.rules) | options),
-        model=PublishedModel(parts, back_time == "gengamma", solution.state, inner, centre, scale),
+        model=PublishedModel(parts, solution.state, inner, centre, scale),
         people=people,
         effects=solution.outcome.effects,
         loglik=float(unit * people.weights @ solution.outcome.loglik),
@@ -270,7 +244,7 @@ def require_people(people: Histories) -> None:
         )
 
 
-def _check(selection: Selection, people: Histories, parts: Parts, variance: str) -> None:
+def _check(selection: Selection, people: Histories, parts: k.Parts, variance: str) -> None:
     require_people(people)
     if selection.covariate_names:
         if not (parts.differences or parts.given_slopes):
@@ -293,8 +267,8 @@ def _check(selection: Selection, people: Histories, parts: Parts, variance: str)
 
 def _inverse_information(solution: Solution) -> Array:
     """The inverse in the parameters that are free to move; zero for those on a floor."""
-    information, free = -solution.outcome.hessian, solution.likelihood.free
-    moving = np.setdiff1d(np.arange(len(information)), [free.index(p) for p in solution.at_floor])
+    information = -solution.outcome.hessian
+    moving = np.setdiff1d(np.arange(len(information)), solution.at_floor)
     block = np.ix_(moving, moving)
     if not np.linalg.eigvalsh(information[block])[0] > 0:
         raise FitError("The likelihood has no clear peak: these data do not fix every parameter.")

@@ -15,7 +15,7 @@ def masking(selection: Selection, call: Call, share: float, seed: int) -> pd.Dat
     """Refit with some known dates hidden in random windows, and score those people."""
     if not 0 < share < 1:
         raise OptionError(f"share={share!r} must lie between 0 and 1: some dates must stay known.")
-    cohort, rules, rng = selection.cohort, selection.rules, np.random.default_rng(seed)
+    cohort, rng = selection.cohort, np.random.default_rng(seed)
     known = np.flatnonzero(selection.basis == KNOWN)
     hidden = np.zeros(len(cohort), dtype=bool)
     hidden[rng.permutation(known)[: round(share * len(known))]] = True
@@ -28,7 +28,8 @@ def masking(selection: Selection, call: Call, share: float, seed: int) -> pd.Dat
         "masked earliest": as_given(cohort, np.where(hidden, earliest, selection.earliest)),
         "masked latest": as_given(cohort, np.where(hidden, latest, selection.latest)),
     }
-    counts = {rules.cd4: cohort.visits[rules.cd4].mask(erased)}
+    counts = {name: cohort.visits[name].mask(erased) for name in selection.used}
+    counts |= {f"{name}_limit": cohort.beyond_limit(name) * ~erased for name in counts}
     masked = cohort.with_columns(visits=counts, subjects=windows)
     again = call.on(masked, earliest="masked earliest", latest="masked latest")
     times, scored = again.times, hidden & (again.selection.basis == REPEATED)

@@ -12,10 +12,9 @@ from jointsurv.errors import OptionError, check_option, check_seed, checks_keywo
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import normal_quantile
 
-# Each method, and its own options with their defaults.
 METHODS: dict[str, tuple[Callable[[Selection, Call], InfectionDates], dict[str, Any]]] = {
-    "latent": (methods.latent, methods.LATENT_DEFAULTS),
-    "taffe_may": (methods.taffe_may, methods.TAFFE_MAY_DEFAULTS),
+    "latent": (methods.latent, methods.LatentDates.defaults),
+    "taffe_may": (methods.taffe_may, methods.TaffeMayDates.defaults),
     "midpoint": (methods.midpoint, {}),
     "inversion": (methods.inversion, {}),
 }
@@ -34,6 +33,7 @@ def infection_dates(
     covariates: str = "",
     level: float = 0.95,
     seed: int = 0,
+    viral_load: str | None = None,
     prior: SetPointPrior | None = None,
     dropout: str | None = None,
     enrolment: str | None = None,
@@ -53,8 +53,8 @@ def infection_dates(
         s_i \mid d_i &\sim N\{\alpha_s + \kappa\log(1 + d_i) + \eta I_i, \sigma_s^2\}, \\
         m_{0i} \mid s_i &\sim N\{\alpha_m + \rho(s_i + 2), \sigma_m^2\} .
 
-    The law of d within a window is learnt from the cohort. Each person gets the mean of their
-    posterior and an equal-tailed interval, both allowing for uncertainty in the parameters.
+    The law of d within a window is a gamma law that the cohort may bend. Each person gets the mean
+    of their posterior and an equal-tailed interval, both allowing for error in the parameters.
 
     Parameters
     ----------
@@ -79,7 +79,12 @@ def infection_dates(
     level : float
         The level of each person's interval.
     seed : int
-        For the draws that carry the parameters' uncertainty into each date.
+        For `draws` and `cohorts`. The dates and intervals do not depend on it.
+    viral_load : str, optional
+        For "latent": the column of viral loads, in copies per millilitre or their log₁₀. The log₁₀
+        load follows a line from the same date, with a set point and slope that depend on the
+        count's. Values that `Cohort.beyond_limit` marks, as `read_hicdep` does, are censored, and
+        so is a clear pile at the lowest or highest value.
     prior : SetPointPrior, optional
         For "latent": outside knowledge of the set point, which is required if no date is known.
     dropout : {"hazard", "none"}
@@ -101,23 +106,15 @@ def infection_dates(
         Everyone has a row in `dates`, and `unused` says why any is empty. A date is an estimate
         for research, and no evidence of who infected whom.
     """
+    arguments = {name: value for name, value in locals().items() if value is not None}
     check_option("method", method, METHODS)
     normal_quantile(level)
     fit, defaults = METHODS[method]
-    given = {
-        "prior": prior,
-        "dropout": dropout,
-        "enrolment": enrolment,
-        "models": models,
-        "back_time": back_time,
-        "variance": variance,
-        "impute": impute,
-        "interval": interval,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {k: arguments[k] for _, own in METHODS.values() for k in own if k in arguments}
     idle = [name for name in given if name not in defaults]
     if idle or (covariates and not defaults):
         raise OptionError(f"method={method!r} has no use for {(*idle, 'covariates')[0]}=.")
     rules = Rules(cd4, earliest, latest, treated, known_within, covariates)
     options = {**vars(rules), "method": method, "level": level, "seed": check_seed(seed)}
-    return fit(select(cohort, rules), Call(infection_dates, options | given))
+    selection = select(cohort, rules, viral_load, to_floor=method == "latent")
+    return fit(selection, Call(infection_dates, options | given))

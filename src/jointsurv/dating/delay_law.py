@@ -1,19 +1,39 @@
-"""The law of the delay inside a window: its basis, its nodes, and a posterior on them."""
+"""The law of the delay inside a window: its terms, its nodes, and a posterior on them."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
 from jointsurv.dating.histories import Histories
 from jointsurv.numerics import Array
 from jointsurv.numerics.quadrature import gauss_legendre
-from jointsurv.numerics.splines import SplineBasis
 
-KNOT_SHARES = np.array([0, 0.15, 0.35, 0.6, 1])
-EDGE_YEARS = 0.25
+NODES = 40
+BUMP_YEARS, BUMP_WIDTH = np.array([1, 3, 6, 12]), 0.35
 RARE_YEARS = 20
-COLUMNS = len(KNOT_SHARES) + 1
+# The mean and SD of the prior of each of `terms`. The first two make a gamma law of any mean.
+# Counts say little of the law's shape, so the rest shrink to that law, not to a uniform one.
+PRIORS = {
+    "delay power": (1.5, 1.5),
+    "delay rate": (0.5, 3.0),
+    "delay at window's start": (0.0, 1.0),
+    "delay at window's end": (0.0, 0.5),
+    **{f"delay bump at {years}": (0.0, 0.5) for years in BUMP_YEARS},
+}
+
+
+def terms(people: Histories, delay: Array) -> Array:
+    """The terms of the log density, on a new first axis. Covariates multiply log(1 + d)."""
+    age = np.log1p(delay)
+    edges = np.log(np.array([people.upper - delay, delay - people.lower]) + 0.25)
+    bumps = np.exp(-0.5 * ((age - np.log1p(BUMP_YEARS)[:, None, None]) / BUMP_WIDTH) ** 2)
+    own = people.covariates.T[:, None] * age
+    return np.vstack([[np.log(delay + 0.1), -delay], edges, bumps, own])
+
+
+def log_base(delay: Array) -> Array:
+    """The log density that the terms tilt: nearly level, until few would have lived untreated."""
+    return -np.square(np.square(delay / RARE_YEARS))
 
 
 def place(people: Histories, share: Array) -> Array:
@@ -21,18 +41,18 @@ def place(people: Histories, share: Array) -> Array:
     return people.lower + (people.upper - people.lower) * share**2
 
 
-def nodes(people: Histories, count: int) -> tuple[Array, Array]:
+def nodes(people: Histories, count: int = NODES) -> tuple[Array, Array]:
     """Gauss–Legendre delays, a row for each node, and their weights, which sum to one."""
     share, weights = gauss_legendre(count)
     return place(people, share[:, None]), (2 * share * weights)[:, None]
 
 
-def log_base(delay: Array) -> Array:
-    """The log density that the basis tilts: nearly level, until few would have lived untreated.
-
-    Without it, a small cohort whose windows open in 1980 keeps some belief in delays of 40 years.
-    """
-    return -((delay / RARE_YEARS) ** 4)
+def normalise(log_mass: Array) -> tuple[Array, Array]:
+    """Each column as probabilities, and the logarithm of its total."""
+    top = log_mass.max(axis=0)
+    mass = np.exp(log_mass - top)
+    total = mass.sum(axis=0)
+    return mass / total, top + np.log(total)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,52 +66,20 @@ class Cells:
     mass: Array
 
     def mean(self) -> Array:
-        return (self.mass * nodes(self.people, len(self.mass))[0]).sum(axis=0)
+        return (self.mass * nodes(self.people)[0]).sum(axis=0)
 
     def quantile(self, p: Array | float) -> Array:
         """Each person's delay at probability `p`."""
-        below, shares = (
-            np.cumsum(self.mass, axis=0),
-            np.cumsum([0, *gauss_legendre(len(self.mass))[1]]),
-        )
-        cell, person = (
-            np.minimum((below < p).sum(axis=0), len(below) - 1),
-            np.arange(below.shape[1]),
-        )
+        below, widths = np.cumsum(self.mass, axis=0), gauss_legendre(NODES)[1]
+        cell, person = np.minimum((below < p).sum(axis=0), NODES - 1), np.arange(len(self.people))
         unused = (below[cell, person] - p) / np.maximum(self.mass[cell, person], 1e-300)
-        return place(self.people, shares[cell + 1] - np.clip(unused, 0, 1) * np.diff(shares)[cell])
+        return place(self.people, np.cumsum(widths)[cell] - np.clip(unused, 0, 1) * widths[cell])
 
-
-@dataclass(frozen=True, eq=False)
-class DelayBasis:
-    """A natural spline in the delay, and the log distance to each end of the window.
-
-    `whitening` makes the columns uncorrelated with variance one under a uniform delay, so that
-    one prior suits every coefficient.
-    """
-
-    spline: SplineBasis
-    whitening: Array
-
-    @classmethod
-    def of(cls, people: Histories, count: int) -> Self:
-        """The basis for these windows."""
-        if len(people) == 0:
-            return cls(SplineBasis(KNOT_SHARES, natural=True), np.eye(COLUMNS))
-        reach = np.quantile(people.upper, 0.9, weights=people.weights, method="inverted_cdf")
-        raw = cls(SplineBasis(KNOT_SHARES * reach, natural=True), np.eye(COLUMNS))
-        delay, weights = nodes(people, count)
-        columns = raw(people, delay)
-        columns -= (columns * weights).sum(axis=1, keepdims=True)
-        columns *= np.sqrt(weights * people.weights / people.weights.sum())
-        flat = columns.reshape(COLUMNS, -1)
-        variance, axes = np.linalg.eigh(flat @ flat.T)
-        variance = np.maximum(variance, 1e-9 * variance.max())
-        return replace(raw, whitening=axes / np.sqrt(variance) @ axes.T)
-
-    def __call__(self, people: Histories, delay: Array) -> Array:
-        """The columns at `delay`, on a new first axis."""
-        # The spline's columns sum to one, and a density does not notice a constant.
-        curve = np.moveaxis(self.spline(delay), -1, 0)[1:]
-        edges = np.log(np.array([people.upper - delay, delay - people.lower]) + EDGE_YEARS)
-        return np.tensordot(self.whitening, np.concatenate([curve, edges]), 1)
+    def cdf(self, delay: Array) -> Array:
+        """The probability of a shorter delay, for rows with a column for each person."""
+        people, widths = self.people, gauss_legendre(NODES)[1]
+        share = (delay - people.lower) / np.maximum(people.upper - people.lower, 1e-300)
+        share, ends = np.sqrt(np.clip(share, 0, 1)), np.cumsum(widths)
+        cell, person = np.searchsorted(ends[:-1], share), np.arange(len(people))
+        unused = self.mass[cell, person] * (ends[cell] - share) / widths[cell]
+        return np.cumsum(self.mass, axis=0)[cell, person] - unused

@@ -27,14 +27,15 @@ class Law(NamedTuple):
     Attributes
     ----------
     shape : float
-    log_peak : float
-        The log density at its mode, zero.
+    peak, log_peak : float
+        The density at its mode, zero, and its logarithm.
     mills : ndarray
         Cubic pieces of tail probability over density, for the lower tail and for the upper. That
         ratio is smooth and of moderate size where both its parts underflow.
     """
 
     shape: float
+    peak: float
     log_peak: float
     mills: Array
 
@@ -67,7 +68,8 @@ def law(shape: float) -> Law:
     ratios = [_tail_ratio(distance, -shape), _tail_ratio(distance, shape)]
     pieces = [CubicSpline(np.arange(len(distance)), ratio).c.T for ratio in ratios]
     shape = 0.0 if abs(shape) < NORMAL_SHAPE else shape
-    return Law(shape, -float(np.log(ratios[0][0] + ratios[1][0])), np.ascontiguousarray(pieces))
+    peak = 1 / float(ratios[0][0] + ratios[1][0])
+    return Law(shape, peak, float(np.log(peak)), np.ascontiguousarray(pieces))
 
 
 def _quantile(p: Array | float, lower: Array, upper: Array, shape: float) -> Array:
@@ -98,6 +100,11 @@ class BackTimes(NamedTuple):
         with np.errstate(divide="ignore"):
             lower, upper = (np.log([self.lower, self.upper]) - self.location) / self.scale
         return lower, upper
+
+    def log_density(self, time: Array) -> Array:
+        """The log density, less a constant."""
+        z = (np.log(time) - self.location) / self.scale
+        return -_fall(np.zeros(1), z, self.shape) - np.log(time)
 
     def quantile(self, p: Array | float) -> Array:
         """The conditional quantile, which grows with `p`."""

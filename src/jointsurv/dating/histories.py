@@ -22,6 +22,15 @@ class Lines(NamedTuple):
     root_root: Array
 
 
+class Loads(NamedTuple):
+    """For each viral load: whose it is, its time, its log₁₀, and -1 or 1 if that is a limit."""
+
+    person: Array
+    time: Array
+    value: Array
+    side: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Histories:
     """People with at least one usable count. Times are years since that person's first one.
@@ -85,6 +94,14 @@ class Histories:
     def mean(self, values: Array) -> Array:
         """Each person's mean of a value given for each count."""
         return np.bincount(self.person, values, len(self)) / self.counts
+
+    def standardised(self) -> tuple[Self, Array, Array]:
+        """These people with weights and covariates of order one, and the latter's mean and SD."""
+        weights = self.weights / self.weights.mean()
+        centre = weights @ self.covariates / len(self)
+        scale = np.sqrt(weights @ (self.covariates - centre) ** 2 / len(self))
+        covariates = (self.covariates - centre) / scale
+        return replace(self, weights=weights, covariates=covariates), centre, scale
 
     def take(self, chosen: Array) -> Self:
         """The people at these increasing places."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jointsurv.dating import delay_law
 from jointsurv.dating import kernel as k
 from jointsurv.dating.back_calculation import BackCalculation
 from jointsurv.dating.error_law import BackTimes
 from jointsurv.dating.histories import Histories
-from jointsurv.dating.published import MODELS, QUADRATURE_TOLERANCE, SHAPE, Likelihood, State
+from jointsurv.dating.published import MODELS, SHAPE, Likelihood, State
 from jointsurv.numerics import Array
 from jointsurv.numerics.differences import jacobian
 
@@ -50,9 +51,9 @@ class Imputation:
             return self.people.mean(self.means())
         return np.asarray(pd.Series(self.quantiles(0.5)).groupby(self.people.person).median())
 
-    def limits(self, interval: str, level: float) -> tuple[Array, Array]:
+    def limits(self, interval: str, tail: float) -> tuple[Array, Array]:
         """Each person's shortest and longest delay, merged from the intervals of their counts."""
-        short, long = self.quantiles((1 - level) / 2), self.quantiles((1 + level) / 2)
+        short, long = self.quantiles(tail), self.quantiles(1 - tail)
         first = self.people.first
         if interval == "first" or len(first) == 0:
             return short[first], long[first]
@@ -60,12 +61,14 @@ class Imputation:
             return np.minimum.reduceat(short, first), np.maximum.reduceat(long, first)
         return self.people.mean(short), self.people.mean(long)
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        """A delay for each person, from the conditional law at one of their counts."""
-        rows = self.people.first + rng.integers(self.people.counts)
-        location, scale, shape, lower, upper = self.back_times
-        chosen = BackTimes(location[rows], scale, shape, lower[rows], upper[rows])
-        return chosen.quantile(rng.uniform(1e-12, 1, len(rows))) - self.people.time[rows]
+    def cells(self, everyone: Histories) -> delay_law.Cells:
+        """The mean of the laws from each person's counts."""
+        (delay, weights), person = delay_law.nodes(self.people), self.people.person
+        log_density = self.back_times.log_density(delay[:, person] + self.people.time)
+        mass = np.full((len(delay), len(everyone)), 1 / len(delay))
+        by_count = delay_law.normalise(np.log(weights) + log_density)[0]
+        mass[:, self.places] = [self.people.mean(row) for row in by_count]
+        return delay_law.Cells(everyone, mass)
 
 
 def impute(fit: BackCalculation, state: State, fitted_effects: Array) -> Imputation:
@@ -73,29 +76,20 @@ def impute(fit: BackCalculation, state: State, fitted_effects: Array) -> Imputat
     everyone = fit.selection.histories
     effects = np.empty((len(everyone), 2))
     effects[everyone.repeated] = fitted_effects
-    single = np.flatnonzero(~everyone.repeated)
-    covariates = (everyone.covariates[single] - fit.model.centre) / fit.model.scale
-    slopes = state.core[k.SLOPE] + covariates @ state.on_slope
-    effects[single] = np.column_stack([_frailties(everyone.take(single), state, slopes), slopes])
+    # Those with one count are given the mean slope, and their frailty is its posterior mean then.
+    single, core = everyone.take(np.flatnonzero(~everyone.repeated)), state.core
+    shift = (single.covariates - fit.model.centre) / fit.model.scale @ state.on_slope
+    unlinked = state._replace(core=core * (np.arange(len(core)) != k.LINK))
+    alone = Likelihood(single, MODELS["1"], unlinked, slopes=core[k.SLOPE] + shift)
+    effects[~everyone.repeated] = alone(alone.vector(unlinked)).effects
 
     places = np.flatnonzero(~everyone.known)
-    people, core = everyone.take(places), state.core
+    people = everyone.take(places)
     frailty, slope = effects[places][people.person].T
     location = core[k.GAMMA0] + frailty + (core[k.GAMMA1] + core[k.GAMMA2] * slope) * people.root
     lower, upper = np.array([people.lower, people.upper])[:, people.person] + people.time
     back_times = BackTimes(location, np.exp(core[k.BACK_SD]), core[SHAPE], lower, upper)
     return Imputation(places, people, effects, back_times)
-
-
-def _frailties(people: Histories, state: State, slopes: Array) -> Array:
-    """Posterior mean frailties of people with one count, who are given the mean slope."""
-    if len(people) == 0:
-        return np.empty(0)
-    core = state.core.copy()
-    core[k.LINK] = 0
-    likelihood = Likelihood(people, MODELS["1"], state._replace(core=core), slopes=slopes)
-    vector = likelihood.vector(likelihood.start)
-    return likelihood(vector, tolerance=QUADRATURE_TOLERANCE).effects[:, 0]
 
 
 def mean_errors(fit: BackCalculation) -> tuple[Array, Array]:
@@ -104,15 +98,14 @@ def mean_errors(fit: BackCalculation) -> tuple[Array, Array]:
     The gradient follows the parameters through the empirical Bayes effects too.
     """
     model = fit.model
-    likelihood = Likelihood(fit.people, model.parts, model.state, free_shape=model.free_shape)
+    likelihood = Likelihood(fit.people, model.parts, model.state, "shape" in fit.coef)
     vector = likelihood.vector(model.state)
-    likelihood(vector, tolerance=QUADRATURE_TOLERANCE)
     variances, axes = np.linalg.eigh(model.covariance)
     root = axes * np.sqrt(np.maximum(variances, 0))
 
     def means(standardised: Array) -> Array:
         moved = vector + root @ standardised
-        imputed = impute(fit, likelihood.state(moved), likelihood(moved, adapt=False).effects)
+        imputed = impute(fit, likelihood.state(moved), likelihood(moved).effects)
         return np.concatenate([imputed.means(), imputed.merged("mean")])
 
     se = np.linalg.norm(jacobian(means, 0 * vector, 0.01), axis=1)

@@ -1,5 +1,6 @@
 """The four methods of dating, each as a function of a selection and the result that it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,75 +9,88 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.dating import delay_law, imputation
-from jointsurv.dating.back_calculation import (
-    FEWEST_PEOPLE,
-    BackCalculation,
-    fit_models,
-    require_people,
-)
-from jointsurv.dating.latent import NODES, LatentSolution, fit_latent
-from jointsurv.dating.priors import SetPointPrior, gather_priors
+from jointsurv.dating.back_calculation import BackCalculation, fit_models, require_people
+from jointsurv.dating.delay_law import Cells
+from jointsurv.dating.latent import LatentModel, fit_latent
+from jointsurv.dating.latent_likelihood import is_fitted
+from jointsurv.dating.priors import Layout, SetPointPrior
 from jointsurv.dating.results import InfectionDates
-from jointsurv.dating.rules import KNOWN, Selection
+from jointsurv.dating.rules import FLOOR_COUNT, Selection
 from jointsurv.dating.slopes import mixed_line
 from jointsurv.errors import DataError, OptionError, check_option
 from jointsurv.inference.call import Call
-from jointsurv.inference.estimates import normal_quantile
+from jointsurv.inference.delta import delta_method
+from jointsurv.inference.estimates import wald_table
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
 
-LATENT_DEFAULTS = {"prior": None, "dropout": "hazard", "enrolment": "first_count"}
-TAFFE_MAY_DEFAULTS = {"models": None, "back_time": "lognormal", "variance": "robust"}
-TAFFE_MAY_DEFAULTS |= {"impute": "mean", "interval": "average"}
-
-
-def _limits(cells: delay_law.Cells, level: float) -> list[Array]:
-    return [cells.quantile((1 - level) / 2), cells.quantile((1 + level) / 2)]
+FEWEST = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LatentDates(InfectionDates):
-    """Posterior means and equal-tailed intervals from the latent-date model."""
+    """Posterior means and equal-tailed intervals from the latent-date model.
 
-    solution: LatentSolution
-    cells: delay_law.Cells
+    `loglik` is the log-likelihood at the estimates, without the priors, under weights of mean one.
+    """
+
+    model: LatentModel
+    cells: Cells
+    effects: Array
+    loglik: float
+    convergence: Convergence
     title = "Dates of infection from the latent-date model"
-    defaults = LATENT_DEFAULTS
+    defaults = {"viral_load": None, "prior": None, "dropout": "hazard", "enrolment": "first_count"}
 
-    def _times(self) -> list[Array]:
-        return self._from_delays(self.cells.mean(), *_limits(self.cells, self.options["level"]))
+    def _delays(self, tail: float) -> tuple[Array, Array, Array]:
+        return self.cells.mean(), self.cells.quantile(tail), self.cells.quantile(1 - tail)
 
     def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
-        return self._from_drawn_delays(self.solution.draw(count, rng), rng)
+        # Each set is drawn under its own draw of the parameters.
+        model, size = self.model, len(self.cells.people)
+        law = model.posterior(self.cells.people, self.selection.loads)
+        vectors = rng.multivariate_normal(model.vector, model.covariance, count, method="cholesky")
+        return [law(vector).quantile(rng.random(size)) for vector in vectors]
+
+    def _law(self) -> Cells:
+        return self.cells
+
+    def _variance(self, statistic: Callable[[Cells], Array]) -> Array:
+        model, law = self.model, self.model.posterior(self.cells.people, self.selection.loads)
+        return np.diag(delta_method(lambda x: statistic(law(x)), model.vector, model.covariance)[1])
 
     def _notes(self) -> tuple[str, ...]:
-        return tuple(
+        notes = [
             f"On the boundary: {name} is as strong as the model lets it be, so its standard error "
             "means little."
             for name in self.convergence.boundary
-        )
-
-    @property
-    def convergence(self) -> Convergence:
-        return self.solution.convergence
-
-    @property
-    def loglik(self) -> float:
-        """The log-likelihood at the estimates, without the priors, under weights of mean one."""
-        return self.solution.loglik
+        ]
+        if low := np.count_nonzero(~is_fitted(self.cells.people)):
+            notes.append(
+                f"People with a first count of {FLOOR_COUNT} or fewer ({low}) are dated, but take "
+                "no part in estimating the parameters: a straight line fails so near zero."
+            )
+        return tuple(notes)
 
     @property
     def random_effects(self) -> pd.DataFrame:
-        """By id, the posterior mean `set_point` and `slope` of the root count, at the estimates."""
-        effects = self.solution.effects
-        return pd.DataFrame(
-            self.selection.spread(effects.T), self.cohort.ids, ["set_point", "slope"]
-        )
+        """By id, the posterior mean `set_point` and `slope` of the root count, at the estimates.
+
+        With a viral load, `load_set_point` and `load_slope` are those of its log₁₀.
+        """
+        names = [name.replace(" ", "_") for name in self.model.layout.effects]
+        table = pd.DataFrame(self.selection.spread(self.effects.T), self.cohort.ids, names)
+        return table[["set_point", "slope", *names[:1:-1]]]
 
     @property
     def set_point_prior(self) -> SetPointPrior:
         """What this cohort says of the set point, as a `prior=` for one without known dates."""
-        return self.solution.set_point_prior()
+        names = ["set point", "sd of set point", "set point on slope"]
+        places = self.coef.index.get_indexer(names)
+        mean, log_sd, on_slope = self.model.vector[places].tolist()
+        se = np.sqrt(np.diag(self.model.covariance))[places].tolist()
+        errors = dict(zip(("mean_se", "log_sd_se", "on_slope_se"), se, strict=True))
+        return SetPointPrior(mean=mean, sd=float(np.exp(log_sd)), on_slope=on_slope, **errors)
 
     def density(self, id: Any) -> pd.Series:
         """One prevalent case's posterior density, by years from infection to the first count."""
@@ -85,37 +99,41 @@ class LatentDates(InfectionDates):
         if len(chosen) == 0:
             raise DataError(f"Id {id!r} has no posterior: {self.basis[id]}.")
         person = self.cells.people.take(chosen)
-        delay, weights = delay_law.nodes(person, NODES)
+        delay, weights = delay_law.nodes(person)
         density = self.cells.mass[:, chosen] / weights / (person.upper - person.lower)
         return pd.Series(density[:, 0], pd.Index(delay[:, 0], name="delay"), name="density")
 
 
 def latent(selection: Selection, call: Call) -> LatentDates:
-    options = {**LATENT_DEFAULTS, **call.options}
+    options = {**LatentDates.defaults, **call.options}
     people, prior = selection.histories, options["prior"]
     check_option("dropout", options["dropout"], ("hazard", "none"))
     check_option("enrolment", options["enrolment"], ("first_count", "none"))
     if not (prior is None or isinstance(prior, SetPointPrior)):
         raise OptionError(f"prior= takes a SetPointPrior, not {type(prior).__name__}.")
-    require_people(people)
-    if prior is None and not people.known.any():
+    fitted = people.take(np.flatnonzero(is_fitted(people)))
+    require_people(fitted)
+    if prior is None and not fitted.known.any():
         raise DataError(
             "Nobody with a usable count has a known date of infection, and there is no prior. "
             "Counts alone cannot tell a long fall from a high set point from a short fall from a "
             "low one. Add seroconverters, raise known_within=, or give "
             "prior=js.SetPointPrior(...)."
         )
-    priors = gather_priors(
-        selection.covariate_names,
-        prior,
-        dropout=options["dropout"] == "hazard" and bool((people.treated & people.repeated).any()),
-        selection=options["enrolment"] == "first_count",
-    )
-    solution = fit_latent(people, priors)
-    names, estimates, covariance = solution.natural()
-    cells = solution.posterior(np.random.default_rng(options["seed"]))
-    coef = pd.Series(estimates, names, name="estimate")
-    return LatentDates(coef, covariance, selection, call, solution, cells)
+    loads = selection.loads
+    if loads and (measured := len(np.unique(loads.person[loads.side == 0]))) < FEWEST:
+        raise DataError(
+            f"Only {measured} people have a measured viral load that the data rules allow, and the "
+            f"model needs {FEWEST}. Leave out viral_load=."
+        )
+    absent = {
+        "exit": options["dropout"] == "none" or not (fitted.treated & fitted.repeated).any(),
+        "enrolment": options["enrolment"] == "none",
+        "load": loads is None,
+    }
+    layout = Layout(selection.covariate_names, prior, {part for part in absent if absent[part]})
+    found = fit_latent(layout, people, loads)
+    return LatentDates(*found[0].estimates(), selection, call, *found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,22 +146,17 @@ class TaffeMayDates(InfectionDates):
     model: BackCalculation
     imputation: imputation.Imputation
     title = "Dates of infection from Taffé and May's joint model"
-    defaults = TAFFE_MAY_DEFAULTS
+    defaults = {"models": None, "back_time": "lognormal", "variance": "robust"}
+    defaults |= {"impute": "mean", "interval": "average"}
 
-    def _everyone(self, delays: Array) -> Array:
-        """Rows of prevalent cases' delays, with those of the known dates filled in."""
-        filled = np.tile(self.selection.histories.lower, (len(delays), 1))
-        filled[:, self.imputation.places] = delays
-        return filled
+    def _delays(self, tail: float) -> tuple[Array, Array, Array]:
+        imputed, delays = self.imputation, np.tile(self.selection.histories.lower, (3, 1))
+        limits = imputed.limits(self.options["interval"], tail)
+        delays[:, imputed.places] = imputed.merged(self.options["impute"]), *limits
+        return tuple(delays)
 
-    def _times(self) -> list[Array]:
-        limits = self.imputation.limits(self.options["interval"], self.options["level"])
-        delays = np.array([self.imputation.merged(self.options["impute"]), *limits])
-        return self._from_delays(*self._everyone(delays))
-
-    def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
-        delays = np.array([self.imputation.draw(rng) for _ in range(count)])
-        return self._from_drawn_delays(self._everyone(delays), rng)
+    def _law(self) -> Cells:
+        return self.imputation.cells(self.selection.histories)
 
     def _notes(self) -> tuple[str, ...]:
         return self.model.notes()
@@ -191,15 +204,13 @@ class TaffeMayDates(InfectionDates):
 
         That interval is for the conditional mean, and is far too narrow for the delay itself.
         """
-        people = self.imputation.people
-        mean, se = self.imputation.merged("mean"), self._mean_errors[1]
-        margin = normal_quantile(self.options["level"]) * se
-        table = self.selection.spread(np.array([mean, se, mean - margin, mean + margin]).T, people)
-        return pd.DataFrame(table, self.cohort.ids, ["estimate", "se", "lower", "upper"])
+        columns = np.column_stack([self.imputation.merged("mean"), self._mean_errors[1]])
+        mean, se = self.selection.spread(columns, self.imputation.people).T
+        return wald_table(pd.Series(mean, self.cohort.ids), se, self.options["level"]).iloc[:, :4]
 
 
 def taffe_may(selection: Selection, call: Call) -> TaffeMayDates:
-    options = {**TAFFE_MAY_DEFAULTS, **call.options}
+    options = {**TaffeMayDates.defaults, **call.options}
     check_option("models", options["models"], (None, "1&2&3", "1&2"))
     check_option("impute", options["impute"], imputation.IMPUTE)
     check_option("interval", options["interval"], imputation.INTERVALS)
@@ -208,26 +219,9 @@ def taffe_may(selection: Selection, call: Call) -> TaffeMayDates:
     return TaffeMayDates(model.coef, model.covariance, selection, call, model, imputed)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class MidpointDates(InfectionDates):
-    """The middle of each window, with the interval of a uniform date. It needs no count."""
-
-    title = "Dates of infection at the middle of each window"
-
-    def _at(self, share: Array | float) -> Array:
-        return self.selection.earliest + share * (self.selection.latest - self.selection.earliest)
-
-    def _times(self) -> list[Array]:
-        tail = np.where(self.selection.basis == KNOWN, 0, (1 - self.options["level"]) / 2)
-        return [self._at(0.5), self._at(tail), self._at(1 - tail)]
-
-    def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
-        return [self._at(rng.random(len(self.cohort))) for _ in range(count)]
-
-
-def midpoint(selection: Selection, call: Call) -> MidpointDates:
+def midpoint(selection: Selection, call: Call) -> InfectionDates:
     nothing = pd.Series(dtype=float, name="estimate")
-    return MidpointDates(nothing, np.empty((0, 0)), selection, call)
+    return InfectionDates(nothing, np.empty((0, 0)), selection, call)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -237,37 +231,34 @@ class InversionDates(InfectionDates):
     It is cut to the window. The interval is ours: that of a uniform date, updated by the one count.
     """
 
-    cells: delay_law.Cells
+    cells: Cells
     title = "Dates of infection by inverting the first count"
 
-    def _times(self) -> list[Array]:
+    def _delays(self, tail: float) -> tuple[Array, Array, Array]:
         people, (set_point, slope) = self.cells.people, self.coef
         delay = np.clip((people.root[people.first] - set_point) / slope, people.lower, people.upper)
-        shortest, longest = _limits(self.cells, self.options["level"])
-        return self._from_delays(delay, np.minimum(shortest, delay), np.maximum(longest, delay))
+        shortest, longest = self.cells.quantile(tail), self.cells.quantile(1 - tail)
+        return delay, np.minimum(shortest, delay), np.maximum(longest, delay)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
-        size = len(self.cells.people)
-        delays = [self.cells.quantile(rng.random(size)) for _ in range(count)]
-        return self._from_drawn_delays(delays, rng)
+    def _law(self) -> Cells:
+        return self.cells
 
 
 def inversion(selection: Selection, call: Call) -> InversionDates:
     people = selection.histories
     known = people.take(np.flatnonzero(people.known))
-    if known.repeated.sum() < FEWEST_PEOPLE // 2:
+    if known.repeated.sum() < FEWEST:
         raise DataError(
-            f"Inversion needs {FEWEST_PEOPLE // 2} people with a known date and counts at two "
+            f"Inversion needs {FEWEST} people with a known date and counts at two "
             f"times, and there are {known.repeated.sum()}."
         )
     line = mixed_line(known, known.lower)
     coef = line.coef.set_axis(["set point", "slope"])
     if coef["slope"] >= 0:
         raise DataError("The counts of people with known dates do not fall, so cannot be inverted.")
-    delay, weights = delay_law.nodes(people, NODES)
+    delay, weights = delay_law.nodes(people)
     (level, mixed), (_, slope) = line.random_cov.to_numpy()
     variance = line.sigma**2 + level + delay * (2 * mixed + delay * slope)
     misfit = (people.root[people.first] - coef["set point"] - coef["slope"] * delay) ** 2 / variance
-    mass = weights * np.exp((misfit.min(axis=0) - misfit) / 2) / np.sqrt(variance)
-    cells = delay_law.Cells(people, mass / mass.sum(axis=0))
+    cells = Cells(people, delay_law.normalise(np.log(weights / np.sqrt(variance)) - misfit / 2)[0])
     return InversionDates(coef, line.covariance, selection, call, cells)

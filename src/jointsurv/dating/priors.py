@@ -1,39 +1,51 @@
-"""The normal priors of the latent-date model's parameters."""
+"""The latent-date model's parameters, their order in the vector, and their normal priors."""
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 
-from jointsurv.dating.delay_law import COLUMNS
+from jointsurv.dating import delay_law
 from jointsurv.errors import OptionError
 
-# For each group of parameters, a (name, mean, SD) for each member. An "sd of" is held as its log.
-Priors: TypeAlias = dict[str, list[tuple[str, float, float]]]
-
-# Those of κ, η and the enrolment shrink towards a simpler model. The rest steady a small cohort.
-DEFAULTS: Priors = {
-    "set_point": [("set point", 26, 10)],
-    "slope": [("slope", -2, 5)],
-    "rho": [("set point on slope", 0, 2)],
-    "kappa": [("slope on log delay", 0, 0.2)],
-    "eta": [("slope on known date", 0, 0.3)],
-    "log_set_point_sd": [("sd of set point", np.log(3.5), 1)],
-    "log_slope_sd": [("sd of slope", np.log(1.4), 1)],
-    "log_sigma": [("sd of error", np.log(2.5), 1)],
-    "selection": [("enrolment midpoint", 0, 3), ("sd of enrolment", np.log(3), 0.3)],
-    "dropout": [
-        ("exit on slope", 0, 0.5),
-        ("exit", -1.5, 10),
-        ("exit on count", 0, 1),
-        ("exit on first count", 0, 1),
-        ("exit on time", 0, 1),
-    ],
-    "delay": [(f"delay[{k + 1}]", 0, 1) for k in range(COLUMNS)],
+# The random effects in order, each with the value from which it is measured as a predictor.
+TYPICAL = {"slope": -2.0, "set point": 26.0, "load slope": 0.0, "load set point": 4.3}
+# The mean and SD of each prior, by part of the model. An "sd of" is held as its logarithm. Those
+# of κ, η and the enrolment shrink towards a simpler model, and the rest steady a small cohort.
+PRIORS: dict[str, dict[str, tuple[float, float]]] = {
+    "regression": {
+        "set point": (26, 10),
+        "slope": (-2, 5),
+        "set point on slope": (0, 2),
+        "slope on log delay": (0, 0.2),
+        "slope on known date": (0, 0.3),
+        "load set point": (4.3, 2),
+        "load slope": (0.05, 0.3),
+        "load slope on slope": (0, 0.1),
+        "load set point on slope": (0, 0.5),
+        "load set point on set point": (0, 0.2),
+        "load set point on load slope": (0, 3),
+    },
+    "sd": {
+        "sd of slope": (np.log(1.4), 1),
+        "sd of set point": (np.log(3.5), 1),
+        "sd of load slope": (np.log(0.07), 0.7),
+        "sd of load set point": (np.log(0.7), 1),
+    },
+    "error": {"sd of error": (np.log(2.5), 1), "sd of load error": (np.log(0.4), 1)},
+    "enrolment": {"log enrolment at low counts": (0, 0.5)},
+    "exit": {
+        "exit on slope": (0, 0.5),
+        "exit": (-1.5, 10),
+        "exit on count": (0, 1),
+        "exit on first count": (0, 1),
+        "exit on time": (0, 1),
+        "exit on nadir": (0, 1),
+    },
+    "delay": delay_law.PRIORS,
 }
 # The prior SD of a covariate's effect on each of these, for each SD of the covariate.
-COVARIATE_SDS = {"set_point": 5, "slope": 2, "delay": 0.5}
+COVARIATE_SDS = {"set point": 5, "slope": 2, "load set point": 1, "load slope": 0.1, "delay": 0.5}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,21 +83,54 @@ class SetPointPrior:
             raise OptionError(f"mean={self.mean!r} looks like a count. Give its square root.")
 
 
-def gather_priors(
-    covariates: list[str], outside: SetPointPrior | None, *, dropout: bool, selection: bool
-) -> Priors:
-    """The priors of the model with these parts; a part that is left out has no parameters."""
-    priors = dict(DEFAULTS)
-    for group, wanted in (("dropout", dropout), ("selection", selection)):
-        priors[group] = priors[group] if wanted else []
-    if outside is not None:
-        for group, mean, sd in (
-            ("set_point", outside.mean, outside.mean_se),
-            ("rho", outside.on_slope, outside.on_slope_se),
-            ("log_set_point_sd", np.log(outside.sd), outside.log_sd_se),
-        ):
-            priors[group] = [(priors[group][0][0], mean, sd)]
-    for group, sd in COVARIATE_SDS.items():
-        label = group.replace("_", " ")
-        priors[group] = priors[group] + [(f"{label}: {name}", 0, sd) for name in covariates]
-    return priors
+class Layout:
+    """The parameters of the model with these `covariates`, and `without` some parts or "load".
+
+    Attributes
+    ----------
+    names, mean, precision
+        Each parameter's name and prior.
+    parts : dict
+        Where each part of the model stands in the vector.
+    responses, predictors : list
+        For each coefficient of the regressions, its place in `effects`, and that of its predictor
+        among the effects, the log delay, the intercept, the known date and the covariates.
+    """
+
+    def __init__(
+        self, covariates: list[str], outside: SetPointPrior | None, without: set[str]
+    ) -> None:
+        def wanted(name: str) -> bool:
+            return "load" not in name or "load" not in without
+
+        self.effects = [*filter(wanted, TYPICAL)]
+        self.typical = np.array([TYPICAL[effect] for effect in self.effects])
+        priors = {
+            part: {
+                name: prior for name, prior in each.items() if wanted(name) and part not in without
+            }
+            for part, each in PRIORS.items()
+        }
+        if outside is not None:
+            priors["regression"]["set point"] = outside.mean, outside.mean_se
+            priors["regression"]["set point on slope"] = outside.on_slope, outside.on_slope_se
+            priors["sd"]["sd of set point"] = np.log(outside.sd), outside.log_sd_se
+        columns = [*self.effects, "log delay", "", "known date"]
+        pairs = [name.partition(" on ")[::2] for name in priors["regression"]]
+        self.responses = [self.effects.index(response) for response, _ in pairs]
+        self.predictors = [columns.index(predictor) for _, predictor in pairs]
+        for place, effect in enumerate(self.effects):
+            priors["regression"] |= {
+                f"{effect}: {x}": (0, COVARIATE_SDS[effect]) for x in covariates
+            }
+            self.responses += [place] * len(covariates)
+            self.predictors += range(len(columns), len(columns) + len(covariates))
+        priors["delay"] |= {f"delay: {x}": (0, COVARIATE_SDS["delay"]) for x in covariates}
+        self.names = [name for each in priors.values() for name in each]
+        self.mean, sd = np.array([prior for each in priors.values() for prior in each.values()]).T
+        self.precision, self.covariates = sd**-2, covariates
+        ends = np.cumsum([0, *map(len, priors.values())])
+        self.parts = dict(zip(priors, map(slice, ends, ends[1:]), strict=True))
+
+    def has(self, part: str) -> bool:
+        return bool(self.parts[part].stop > self.parts[part].start)

@@ -1,7 +1,6 @@
 """What every method of dating returns."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.dating import checks
+from jointsurv.dating import checks, surveillance
 from jointsurv.dating.back_calculation import BackCalculation
-from jointsurv.dating.rules import KNOWN, Selection, as_given
+from jointsurv.dating.delay_law import Cells
+from jointsurv.dating.rules import KNOWN, Selection, as_given, read_times, select
 from jointsurv.dating.slopes import Slopes, compare_slopes, lmeed
 from jointsurv.errors import DataError, check_count, check_seed, checks_keywords
 from jointsurv.inference.call import Call
@@ -28,28 +28,31 @@ CAUTION = "A date is an estimate for research. It is no evidence of who infected
 class InfectionDates(Estimates):
     """A date of infection for each person; `coef` holds the parameters of the model behind it.
 
-    A known date is the middle of its window, and its interval is that window.
+    A known date is the middle of its window, and its interval is that window. Where there is no
+    model, every other date is taken to be uniform in its window.
     """
 
     selection: Selection
     call: Call
-    title: ClassVar[str]
+    title: ClassVar[str] = "Dates of infection at the middle of each window"
     defaults: ClassVar[dict[str, Any]] = {}
 
-    @abstractmethod
-    def _times(self) -> list[Array]:
-        """Each subject's estimated, earliest and latest time of infection."""
+    def _law(self) -> Cells | None:
+        """The law of the delays, or None if every date is uniform in its window."""
+        return None
 
-    @abstractmethod
-    def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
-        """`count` random times of infection for each subject."""
+    def _delays(self, tail: float) -> tuple[Array, Array, Array] | None:
+        """The estimated, shortest and longest delay of everyone with a count, if it is used."""
+        return None
 
-    def _from_delays(self, estimate: Array, shortest: Array, longest: Array) -> list[Array]:
-        pairs = (estimate, 0.5), (longest, 0.0), (shortest, 1.0)
-        return [self.selection.infection_times(delays, share) for delays, share in pairs]
+    def _draw(self, count: int, rng: np.random.Generator) -> list[Any]:
+        """`count` sets of random delays."""
+        law = self._law()
+        return [law and law.quantile(rng.random(len(law.people))) for _ in range(count)]
 
-    def _from_drawn_delays(self, delays: Iterable[Array], rng: np.random.Generator) -> list[Array]:
-        return [self.selection.infection_times(row, rng.random(len(self.cohort))) for row in delays]
+    def _variance(self, statistic: Callable[[Cells], Array]) -> Array | float:
+        """The variance that error in the parameters gives to a statistic of that law."""
+        return 0.0
 
     @property
     def cohort(self) -> Cohort:
@@ -63,8 +66,11 @@ class InfectionDates(Estimates):
     @cached_property
     def times(self) -> pd.DataFrame:
         """`dates` as numbers on the cohort's time axis, also where it was given calendar dates."""
-        columns = ["estimate", "lower", "upper"]
-        return pd.DataFrame(np.transpose(self._times()), self.cohort.ids, columns)
+        tail, times = (1 - self.options["level"]) / 2, self.selection.infection_times
+        estimate, shortest, longest = self._delays(tail) or (None, None, None)
+        inset = np.where(self.selection.basis == KNOWN, 0, tail)
+        limits = {"lower": times(longest, inset), "upper": times(shortest, 1 - inset)}
+        return pd.DataFrame({"estimate": times(estimate, 0.5), **limits}, self.cohort.ids)
 
     def _shown(self, times: Array) -> pd.Series:
         """Numbers as they are; calendar dates to the day, unless that would leave the window."""
@@ -72,11 +78,7 @@ class InfectionDates(Estimates):
         if self.cohort.origin is None:
             return given
         day = given.dt.round("D")
-        return day.where(day.between(*self._window), given)
-
-    @cached_property
-    def _window(self) -> list[pd.Series]:
-        return [as_given(self.cohort, e) for e in (self.selection.earliest, self.selection.latest)]
+        return day.where(day.between(*self.selection.window), given)
 
     @property
     def dates(self) -> pd.DataFrame:
@@ -104,10 +106,38 @@ class InfectionDates(Estimates):
         """People by `basis`, with the numbers of their counts used and left out by each rule."""
         return self.selection.table()
 
+    def probability_after(self, column: str) -> pd.Series:
+        """By id, the probability that infection came after the time in a subject column.
+
+        With the date of arrival in a country, it is the probability of infection after migration.
+        The column is on the axis of the visits, and is taken to say no more of the date than the
+        window and the markers do. The result is missing where the column or the date is.
+        """
+        times = read_times(self.cohort, column)
+        probability = surveillance.probability_after(self.selection, self._law(), times[None])[0]
+        return pd.Series(probability, self.cohort.ids, name=f"probability after {column}")
+
+    def infections_by_year(self) -> surveillance.YearlyInfections:
+        r"""How many of the dated people were infected in each year; its `plot` draws them.
+
+        It counts only people who were later diagnosed and are in the cohort, so it is not the
+        incidence: the latest years lack those not yet diagnosed. With sampling weights w, and p a
+        person's probability of infection in the year, the `estimate` and its variance are
+
+        .. math:: N = \sum_i w_i p_i, \qquad
+                  \sum_i w_i^2 p_i(1 - p_i) + \dot N^\top \mathrm{var}(\hat\theta) \dot N .
+
+        The second term is the latent-date model's; the other methods hold their estimates fixed.
+        Years are calendar years, or for numeric times whole years from the axis's zero.
+        """
+        level = self.options["level"]
+        return surveillance.by_year(self.selection, self._law(), self._variance, level)
+
     def _drawn_times(self, m: int, seed: int | None) -> list[Array]:
         check_count("m", m, 1)
         rng = np.random.default_rng([check_seed(self.options["seed"] if seed is None else seed), 1])
-        return self._draw(m, rng)
+        size = len(self.cohort)
+        return [self.selection.infection_times(row, rng.random(size)) for row in self._draw(m, rng)]
 
     def draws(self, m: int, *, seed: int | None = None) -> pd.DataFrame:
         """`m` imputations of the dates, a column each. A known date is uniform in its window."""
@@ -118,11 +148,11 @@ class InfectionDates(Estimates):
         """The dated people under each of `m` imputations, for an analysis to be given to `pool`.
 
         Subjects gain `infected`, on the cohort's time axis, and visits gain `since_infection`, in
-        years. Counts that the data rules left out are set to missing.
+        years. Counts and loads that every method leaves out are set to missing.
         """
-        cohort, selection = self.cohort, self.selection
-        is_used = np.isin(np.arange(len(cohort.visits)), selection.visits)
-        counts = {selection.rules.cd4: cohort.visits[selection.rules.cd4].where(is_used)}
+        cohort = self.cohort
+        selection = select(cohort, self.selection.rules, self.options.get("viral_load"))
+        counts = {name: cohort.visits[name].where(used) for name, used in selection.used.items()}
 
         def imputed(times: Array) -> Cohort:
             since = (cohort.visit_time - times[cohort.visit_subject]) * selection.years
@@ -175,6 +205,8 @@ class InfectionDates(Estimates):
             width = f"mean width of the {100 * self.options['level']:g}% intervals"
             facts["mean delay to the first count"] = f"{mean['estimate']:.2f} years"
             facts[width] = f"{mean['upper'] - mean['lower']:.2f} years"
+        if (loads := self.selection.loads) is not None:
+            facts["viral loads"] = f"{len(loads.side):,}, {np.count_nonzero(loads.side):,} censored"
         accounting = self.accounting
         tables = {"": accounting.loc[:, accounting.any()]}
         if len(self.coef):
@@ -194,10 +226,8 @@ class InfectionDates(Estimates):
         """
         from jointsurv.dating.plots import dates_in_windows
 
-        cohort, table = (
-            self.cohort,
-            self.dates.assign(opens=self._window[0], closes=self._window[1]),
-        )
+        cohort, (opens, closes) = self.cohort, self.selection.window
+        table = self.dates.assign(opens=opens, closes=closes)
         table = table[self.basis != KNOWN] if ids is None else table.loc[cohort.select(ids).ids]
         table = table.dropna().sort_values("estimate", kind="stable")
         if len(table) == 0:
@@ -206,7 +236,7 @@ class InfectionDates(Estimates):
             shown = (np.arange(0.5, PLOTTED) / PLOTTED * len(table)).astype(int)
             table = table.iloc[np.unique(shown)]
         if truth is not None:
-            table["truth"] = cohort.with_columns(subjects={"truth": truth}).subjects["truth"]
+            table["truth"] = cohort.by_subject(truth, "truth=")
         unit = cohort.unit if cohort.origin is None else None
         return dates_in_windows(table, self.options["level"], unit, ax)
 

@@ -1,6 +1,7 @@
 """The data rules: which counts and people a dating model may use, and why not the others."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -11,7 +12,7 @@ from jointsurv.cohort.design import build_design
 from jointsurv.cohort.formulas import Rows, parse, subject_rows
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import DAYS_PER_YEAR, YEARS_PER_UNIT
-from jointsurv.dating.histories import Histories
+from jointsurv.dating.histories import Histories, Loads
 from jointsurv.errors import (
     DataError,
     FormulaError,
@@ -19,13 +20,16 @@ from jointsurv.errors import (
     choices,
     listing,
 )
+from jointsurv.longitudinal.response import _piles
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import require_independent
 
 # The count dips and rebounds after infection, and declines steadily only from its set point.
 ACUTE_YEARS = 1 / 3
-HIGHEST_COUNT = 10_000
-LONGEST_WINDOW_YEARS = 120
+# A line cannot fall below zero, and counts level off before it.
+FLOOR_COUNT = 10
+HIGHEST_COUNT, HIGHEST_LOG_LOAD = 10_000, 10
+LONGEST_YEARS = 120
 # Far below a day, and far above the rounding in a change of unit.
 SLACK_YEARS = 1e-6
 
@@ -55,10 +59,10 @@ class Selection:
         The window and the time of the first usable count, on the cohort's axis.
     basis : ndarray
         What the person's date rests on, or why there is none.
-    visits : ndarray
-        The cohort's visit behind each count of `histories`.
+    used : dict
+        For the column of counts, and any of loads, whether each visit's value is used.
     left_out : dict
-        For each rule, the number of each subject's counts that it removed.
+        For each rule, the number of each subject's values that it removed.
     """
 
     cohort: Cohort
@@ -69,13 +73,19 @@ class Selection:
     latest: Array
     first_count: Array
     basis: Array
-    visits: Array
+    used: dict[str, Array]
     left_out: dict[str, Array]
+    loads: Loads | None
 
     @property
     def years(self) -> float:
         """Years in one unit of the cohort's time."""
         return YEARS_PER_UNIT[str(self.cohort.unit)]
+
+    @cached_property
+    def window(self) -> list[pd.Series]:
+        """The ends of each window, in the form that the cohort was given."""
+        return [as_given(self.cohort, end) for end in (self.earliest, self.latest)]
 
     def spread(self, values: Array, people: Histories | None = None) -> Array:
         """Values for `people` (by default all histories) as a row a subject, NaN elsewhere."""
@@ -84,10 +94,10 @@ class Selection:
         spread[people.position] = values
         return spread
 
-    def infection_times(self, delays: Array, share: Array | float) -> Array:
-        """Times of infection from delays; a known date lies at `share` of its own window."""
-        times = self.first_count - self.spread(delays) / self.years
+    def infection_times(self, delays: Array | None, share: Array | float) -> Array:
+        """Times from `delays`. A known date, or without them any, is at `share` of its window."""
         inside = self.earliest + share * (self.latest - self.earliest)
+        times = inside if delays is None else self.first_count - self.spread(delays) / self.years
         return np.clip(np.where(self.basis == KNOWN, inside, times), self.earliest, self.latest)
 
     def table(self) -> pd.DataFrame:
@@ -99,33 +109,36 @@ class Selection:
         return table.loc[[basis for basis in order if basis in table.index]]
 
 
-def select(cohort: Cohort, rules: Rules) -> Selection:
-    """Check the cohort and apply the data rules."""
+def select(
+    cohort: Cohort, rules: Rules, viral_load: str | None = None, *, to_floor: bool = False
+) -> Selection:
+    """Check the cohort and apply the data rules. `to_floor` ends follow-up at a very low count."""
     _check_call(cohort, rules)
     years, size = YEARS_PER_UNIT[str(cohort.unit)], len(cohort)
     slack = max(SLACK_YEARS / years, cohort.tolerance)
     subject, time, count = cohort.visit_subject, cohort.visit_time, read_counts(cohort, rules.cd4)
     measured = ~np.isnan(count)
     earliest, latest = _window(cohort, rules, first_times(cohort, measured), slack)
-    start = np.full(size, np.nan) if rules.treated is None else cohort.times_of(rules.treated)
+    start = np.full(size, np.nan) if rules.treated is None else read_times(cohort, rules.treated)
     known = (latest - earliest) * years <= max(rules.known_within, 1 / DAYS_PER_YEAR) + SLACK_YEARS
     middle, no_window = (earliest + latest) / 2, np.isnan(earliest + latest)
 
+    is_acute = known[subject] & (time < (middle + ACUTE_YEARS / years - slack)[subject])
+    broken = {"after treatment": time > start[subject] + slack, "first four months": is_acute}
+    broken["without a window"], end = no_window[subject], cohort.exit_time
+    if to_floor:
+        is_low = (count <= FLOOR_COUNT) & ~np.any([*broken.values()], axis=0)
+        end = np.fmin(end, first_times(cohort, is_low))
+        broken[f"after a count of {FLOOR_COUNT} or fewer"] = time > end[subject]
     keep, left_out = np.ones(len(time), dtype=bool), {}
-    for rule, broken in {
-        "count missing": ~measured,
-        "after treatment": time > start[subject] + slack,
-        "first four months": known[subject]
-        & (time < (middle + ACUTE_YEARS / years - slack)[subject]),
-        "without a window": no_window[subject],
-    }.items():
-        left_out[rule] = np.bincount(subject[keep & broken], minlength=size)
-        keep &= ~broken
+    for rule, breaks in {"count missing": ~measured, **broken}.items():
+        left_out[rule] = np.bincount(subject[keep & breaks], minlength=size)
+        keep &= ~breaks
     visits, first = np.flatnonzero(keep), first_times(cohort, keep)
     position, person = np.unique(subject[visits], return_inverse=True)
 
     last = -_least(-time[keep], subject[keep], size)
-    end = cohort.exit_time if cohort.roles.exit else np.fmax(last, start)
+    end = np.where(np.isfinite(end), end, np.fmax(last, start))
     treated = (start <= end + slack) & np.isfinite(start)
     names, covariates = _covariates(cohort, rules.covariates, position)
     histories = Histories(
@@ -145,8 +158,17 @@ def select(cohort: Cohort, rules: Rules) -> Selection:
         [NO_WINDOW, KNOWN, REPEATED, SINGLE, ALL_TREATED],
         NO_COUNT,
     )
+    used, loads = {rules.cd4: keep}, None
+    if viral_load is not None:
+        value, side = read_loads(cohort, viral_load)
+        # Before the window closes the person may be uninfected, or in the acute phase.
+        is_usable = (time >= latest[subject] - slack) & np.isfinite(first[subject])
+        used[viral_load] = rows = is_usable & ~np.any([np.isnan(value), *broken.values()], axis=0)
+        left_out["loads left out"] = np.bincount(subject[~rows & ~np.isnan(value)], minlength=size)
+        since = (time - first[subject])[rows] * years
+        loads = Loads(np.searchsorted(position, subject[rows]), since, value[rows], side[rows])
     return Selection(
-        cohort, rules, histories, names, earliest, latest, first, basis, visits, left_out
+        cohort, rules, histories, names, earliest, latest, first, basis, used, left_out, loads
     )
 
 
@@ -157,20 +179,25 @@ def _check_call(cohort: Cohort, rules: Rules) -> None:
             "Dating works in years, and this cohort's times have no unit. Build it with "
             f"unit= ({listing(YEARS_PER_UNIT)}), or give the times as dates."
         )
-    for role in ("cd4", "earliest", "latest", "treated"):
-        name = getattr(rules, role)
-        if not (isinstance(name, str) or (role == "treated" and name is None)):
-            raise OptionError(f"{role}= takes a column name, not {type(name).__name__}.")
     if not (isinstance(rules.known_within, Real) and 0 <= rules.known_within < np.inf):
         raise OptionError(f"known_within={rules.known_within!r} must be a number of years from 0.")
-    if rules.treated is not None:
-        column = cohort.subject_column(rules.treated)
-        is_flag = len(column) > 9 and set(column.dropna().unique()) == {0, 1}
-        if column.dtype.kind == "b" or is_flag:
-            raise DataError(
-                f"Column {rules.treated!r} holds yes or no. treated= names the time at which "
-                "treatment began, missing for those never treated."
-            )
+
+
+def _named(name: str) -> str:
+    if not isinstance(name, str):
+        raise OptionError(f"Dating takes each column by its name, not as {type(name).__name__}.")
+    return name
+
+
+def read_times(cohort: Cohort, name: str) -> Array:
+    """A subject column of times on the cohort's axis. A column of yes and no is refused."""
+    column = cohort.subject_column(_named(name))
+    if column.dtype.kind == "b" or (len(column) > 9 and set(column.dropna().unique()) == {0, 1}):
+        raise DataError(
+            f"Column {name!r} holds yes or no. It should hold the time at which that happened, "
+            "and be missing for those to whom it never did."
+        )
+    return cohort.times_of(name)
 
 
 def _least(values: Array, subject: Array, size: int) -> Array:
@@ -184,26 +211,46 @@ def first_times(cohort: Cohort, chosen: Array) -> Array:
     return _least(cohort.visit_time[chosen], cohort.visit_subject[chosen], len(cohort))
 
 
-def read_counts(cohort: Cohort, name: str) -> Array:
-    """A column of CD4 counts in cells per microlitre, with NaN where it is missing."""
-    if name not in cohort.visits.columns:
+def _read_marker(cohort: Cohort, name: str, option: str) -> Array:
+    if _named(name) not in cohort.visits.columns:
         raise DataError(
-            f"The visits have no column {name!r}; name the counts with cd4=. "
+            f"The visits have no column {name!r}; name one of theirs with {option}=. "
             f"{choices(name, cohort.visits.columns)}"
         )
-    ids = cohort.visits[cohort.roles.id]
-    count = as_numbers(cohort.visits[name], ids)
-    measured = np.flatnonzero(~np.isnan(count))
-    if len(measured) == 0:
+    values = as_numbers(cohort.visits[name], cohort.visits[cohort.roles.id])
+    if np.isnan(values).all():
         raise DataError(f"Column {name!r} is missing at every visit.")
+    return values
+
+
+def read_loads(cohort: Cohort, name: str) -> tuple[Array, Array]:
+    """Log₁₀ viral loads, from copies per millilitre or their log₁₀, and which are only limits."""
+    load, side = _read_marker(cohort, name, "viral_load"), cohort.beyond_limit(name)
+    highest = np.nanmax(load)
+    wrong = (load <= 0) | (load > 10.0**HIGHEST_LOG_LOAD) | np.isnan(load) & (side != 0)
+    wrong |= (load > HIGHEST_LOG_LOAD) & (highest < 100)
+    if wrong.any():
+        raise DataError(
+            f"Column {name!r} is no viral load, in copies per millilitre or their log10, for ids "
+            f"{listing(cohort.ids[cohort.visit_subject[wrong]])} (values "
+            f"{listing(load[wrong], most=3)}). Give an undetectable load as the assay's limit, "
+            f"with -1 beside it in a column '{name}_limit' that is otherwise 0."
+        )
+    low, high = _piles(load[(side == 0) & ~np.isnan(load)])
+    side = np.select([side != 0, load <= low, load >= high], [side, -1, 1], 0)
+    return load if highest <= HIGHEST_LOG_LOAD else np.log10(load), side
+
+
+def read_counts(cohort: Cohort, name: str) -> Array:
+    """A column of CD4 counts in cells per microlitre, with NaN where it is missing."""
+    count, ids = _read_marker(cohort, name, "cd4"), cohort.visits[cohort.roles.id]
+    measured = np.flatnonzero(~np.isnan(count))
     values = count[measured]
+    shares = _like_percentages(values, cohort.visit_subject[measured], cohort.visit_time[measured])
     for wrong, fault in (
         (values < 0, "is negative"),
         (values > HIGHEST_COUNT, f"is above {HIGHEST_COUNT:,}"),
-        (
-            _like_percentages(values, cohort.visit_subject[measured], cohort.visit_time[measured]),
-            "looks like a percentage",
-        ),
+        (shares, "looks like a percentage"),
     ):
         if wrong.any():
             raise DataError(
@@ -231,16 +278,13 @@ def _like_percentages(count: Array, subject: Array, time: Array) -> Array:
 
 
 def _window(cohort: Cohort, rules: Rules, first: Array, slack: float) -> tuple[Array, Array]:
-    earliest, latest = cohort.times_of(rules.earliest), cohort.times_of(rules.latest)
-    longest = LONGEST_WINDOW_YEARS / YEARS_PER_UNIT[str(cohort.unit)]
+    earliest, latest = (cohort.times_of(_named(name)) for name in (rules.earliest, rules.latest))
+    longest = LONGEST_YEARS / YEARS_PER_UNIT[str(cohort.unit)]
     for wrong, fault in (
         (np.isinf(earliest) | np.isinf(latest), "is infinite"),
         (latest < earliest - slack, "ends before it starts"),
         (latest > first + slack, "ends after the first count"),
-        (
-            first - earliest > longest,
-            f"starts over {LONGEST_WINDOW_YEARS} years before the first count",
-        ),
+        (first - earliest > longest, f"starts over {LONGEST_YEARS} years before the first count"),
     ):
         if wrong.any():
             raise DataError(

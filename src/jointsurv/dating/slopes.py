@@ -60,6 +60,7 @@ def mixed_line(people: Histories, delays: Array) -> MixedFit:
 
 def lmeed(selection: Selection, delays: Array) -> BackCalculation:
     """The mixed model on the time since the estimated dates, with model 3 if there is one."""
+    selection = select(selection.cohort, selection.rules)
     people = selection.histories
     models = "2&3" if (people.treated & people.repeated).any() else "2"
     return fit_models(selection, models=models, delays=delays[people.position])

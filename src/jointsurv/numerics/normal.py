@@ -1,4 +1,4 @@
-"""The normal law: its moments, draws, and intervals however far into a tail they lie.
+"""The normal law: its distribution function, and intervals however far into a tail they lie.
 
 Φ(b) - Φ(a) is exactly zero in floating point once a passes 8.3. So every function reflects an
 interval into the lower tail, where log Φ keeps its precision. Either end may be infinite.
@@ -60,25 +60,6 @@ def log_cdf_and_slope(z: Array) -> tuple[Array, Array]:
     values, slopes = np.empty((2, z.size))
     _from_table(z.ravel(), _taylor_table(), values, slopes)
     return values.reshape(z.shape), slopes.reshape(z.shape)
-
-
-def normal_moments(mean: Array, variance: Array, count: int) -> Array:
-    """E Xʲ on a first axis, for j < `count`: E Xʲ = mean·E Xʲ⁻¹ + (j - 1)·variance·E Xʲ⁻²."""
-    moments = np.empty((count, *mean.shape))
-    moments[0], moments[1] = 1, mean
-    for j in range(2, count):
-        moments[j] = mean * moments[j - 1] + (j - 1) * variance * moments[j - 2]
-    return moments
-
-
-def balanced_normals(pairs: int, size: int, rng: np.random.Generator) -> Array:
-    """Rows of nearly standard normal draws in opposite pairs, so that their mean is zero.
-
-    With at least `size` pairs their covariance is the identity too; with fewer it is on average.
-    """
-    left, _, right = np.linalg.svd(rng.standard_normal((pairs, size)), full_matrices=False)
-    half = np.sqrt(max(pairs, size)) * left @ right
-    return np.vstack([half, -half])
 
 
 def _reflected(lower: Array, upper: Array) -> tuple[Array, Array, Array]:

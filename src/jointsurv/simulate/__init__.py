@@ -3,7 +3,7 @@
 from jointsurv.simulate.adni import adnimerge
 from jointsurv.simulate.censored import CensoredAgain
 from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, agreement
-from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign
+from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign, ThresholdDesign
 from jointsurv.simulate.design import Design
 from jointsurv.simulate.hicdep import hicdep_tables
 from jointsurv.simulate.joint import JointDesign, joint_design
@@ -28,6 +28,7 @@ __all__ = [
     "Study",
     "SwissLikeDesign",
     "TaffeMayDesign",
+    "ThresholdDesign",
     "TrajectoryCase",
     "TrajectoryChallenge",
     "adnimerge",

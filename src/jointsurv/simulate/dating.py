@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_ndtr, ndtr
+from scipy.optimize import brentq
+from scipy.special import gammainc, gammaincinv, log_ndtr, ndtr
 
 from jointsurv.cohort import datasets
 from jointsurv.cohort.cohort import Cohort
@@ -19,16 +20,17 @@ from jointsurv.dating.rules import ACUTE_YEARS
 from jointsurv.errors import OptionError, check_option
 from jointsurv.numerics import Array
 from jointsurv.numerics.normal import log_density
-from jointsurv.simulate.infections import CORRELATION, SET_POINT_SD, Infections, KnownLaw, Person
+from jointsurv.simulate.infections import Infections, KnownLaw, Person
 
 HIGHEST_ROOT = 80.0
 
 
 def _assemble(
-    law: KnownLaw, times: Array, counts: Array, seen: Array, people: pd.DataFrame
+    law: KnownLaw, times: Array, counts: Array, seen: Array, people: pd.DataFrame, **more: Array
 ) -> Infections:
     person = np.nonzero(seen)[0]
-    visits = pd.DataFrame({"id": person, "time": times[seen], "cd4": counts[seen]})
+    columns = {"time": times, "cd4": counts, **more}
+    visits = pd.DataFrame({"id": person, **{name: each[seen] for name, each in columns.items()}})
     people = people.assign(infected=0.0).rename_axis("id")
     hidden = ["infected", "prevalent", "delay", "set_point", "slope"]
     subjects = people.drop(columns=hidden).reset_index()
@@ -38,13 +40,6 @@ def _assemble(
 def _through_first(stop: Array) -> Array:
     """In each row, the places up to and including the first that is true."""
     return np.cumsum(stop, axis=1) - stop == 0
-
-
-def _lines(rng: np.random.Generator, size: int, slope_sd: float) -> tuple[Array, Array]:
-    """Deviations of the set point and of the slope."""
-    first, second = rng.standard_normal((2, size))
-    level = CORRELATION * first + np.sqrt(1 - CORRELATION**2) * second
-    return SET_POINT_SD * level, slope_sd * first
 
 
 def _counts(rng: np.random.Generator, roots: Array, sigma: float) -> Array:
@@ -77,7 +72,7 @@ class TaffeMayDesign(KnownLaw):
 
     def sample(self, rng: np.random.Generator) -> Infections:
         """One cohort."""
-        level, deviation = _lines(rng, self.size, self.slope_sd)
+        level, deviation = self._lines(rng, self.size)
         set_point, slope = self.set_point + level, self.slope + deviation
         entry = np.clip(rng.normal(3.1 + 0.5 * slope, np.sqrt(1.75)), 0, 8)
         entry = np.round(4 * entry) / 4 * self.staggered
@@ -184,7 +179,7 @@ class SwissLikeDesign(KnownLaw):
         return pd.concat(found).head(size)
 
     def _candidates(self, rng: np.random.Generator, size: int, scale: float) -> pd.DataFrame:
-        level, deviation = _lines(rng, size, self.slope_sd)
+        level, deviation = self._lines(rng, size)
         ccr5, prevalent = (rng.random(size) < 0.15).astype(int), scale > 0
         set_point = self.set_point + level + self.ccr5_effect * ccr5
         set_point += self.incident_shift * (not prevalent)
@@ -216,9 +211,6 @@ class SwissLikeDesign(KnownLaw):
 
     def _set_points(self, sample: Infections) -> Array:
         return self.set_point + self.ccr5_effect * sample.cohort.subjects["ccr5"].to_numpy()
-
-    def _delays(self, lower: float, upper: float) -> Array:
-        return lower + (upper - lower) * (np.arange(80) + 0.5) / 80
 
     def _log_rest(self, delay: Array, slope: Array, person: Person, roots: Array) -> Array:
         rate = 3 / _delay_scale(self.mean_delay) * np.exp(-0.15 * (slope - self.slope))
@@ -255,6 +247,119 @@ def _on_calendar(sample: Infections, rng: np.random.Generator) -> Infections:
     timed = ("earliest", "latest", "treated", "exit")
     subjects = cohort.subjects.assign(**{k: dates(cohort.subjects[k] + infected) for k in timed})
     return Infections(Cohort(visits, subjects), truth.assign(infected=dates(infected)), sample.law)
+
+
+@dataclass(frozen=True)
+class ThresholdDesign(KnownLaw):
+    """A synthetic cohort with wide windows, viral loads, and treatment at a personal threshold.
+
+    Windows reach back 9 to 18 years from the first count, and the delay is gamma with shape 2, cut
+    to the window. Set points are N(25, 4²) and slopes N(-1.5, 0.8²), independent of it. Visits are
+    half a year apart for 1 to 6 years, or until a count, the first included, is below a threshold
+    that is uniform on (200, 350). Nobody is left out, so some first counts are zero.
+
+    The log₁₀ of `viral_load` starts at 4 - 0.6(slope + 1.5) with an SD of 0.5 about that, rises by
+    0.1 a year, and has errors of SD 0.4.
+
+    Parameters
+    ----------
+    size : int
+    mean_delay : float
+        The mean years from infection to the first count, among prevalent cases.
+    incident : float
+        The share of people whose date is known.
+    detection_limit : float
+        Lower loads, in copies per millilitre, are given as this and marked in `viral_load_limit`.
+    calendar : bool
+        Give calendar dates, with first counts from 1992 on, in place of years since infection.
+    """
+
+    size: int = 1500
+    mean_delay: float = 4.5
+    incident: float = 0.1
+    detection_limit: float = 1000
+    calendar: bool = False
+
+    set_point, slope, slope_sd, sigma = 25.0, -1.5, 0.8, 2.5
+    set_point_sd, correlation = 4.0, 0.0
+    load_rise, load_sd, load_sigma = 0.1, 0.5, 0.4
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.mean_delay <= 8 and 0 <= self.incident <= 1 and self.detection_limit > 0):
+            raise OptionError(
+                "mean_delay must lie in [1, 8] years, incident in [0, 1], and detection_limit "
+                "above 0."
+            )
+
+    def sample(self, rng: np.random.Generator) -> Infections:
+        """One cohort."""
+        size, scale = self.size, _cut_gamma_scale(self.mean_delay)
+        level, deviation = self._lines(rng, size)
+        set_point, slope = self.set_point + level, self.slope + deviation
+        prevalent, reach = rng.random(size) >= self.incident, rng.uniform(9, 18, size)
+        delay = scale * gammaincinv(2, rng.random(size) * gammainc(2, reach / scale))
+        delay = np.where(prevalent, delay, rng.uniform(ACUTE_YEARS, 0.75, size))
+        since_first = np.arange(13) / 2
+        times = delay[:, None] + since_first
+        counts = _counts(rng, set_point[:, None] + slope[:, None] * times, self.sigma)
+        below = counts < rng.uniform(200, 350, (size, 1))
+        follow_up = rng.uniform(1, 6, size)
+        seen = _through_first(below) & (since_first <= follow_up[:, None])
+        start = rng.normal(self._load_set_point(slope), self.load_sd)
+        load = 10 ** rng.normal(start[:, None] + self.load_rise * times, self.load_sigma)
+        people = {
+            "earliest": (delay - reach) * prevalent,
+            "latest": delay * prevalent,
+            "treated": np.where((below & seen).any(axis=1), (times * seen).max(axis=1), np.nan),
+            "exit": delay + follow_up,
+            "event": 0,
+            "prevalent": prevalent,
+            "delay": delay,
+            "set_point": set_point,
+            "slope": slope,
+        }
+        loads = {
+            "viral_load": np.maximum(load, self.detection_limit),
+            "viral_load_limit": -1 * (load < self.detection_limit),
+        }
+        sample = _assemble(self, times, counts, seen, pd.DataFrame(people), **loads)
+        return _on_calendar(sample, rng) if self.calendar else sample
+
+    def _load_set_point(self, slope: Array) -> Array:
+        return 4 - 0.6 * (slope - self.slope)
+
+    def _log_rest(self, delay: Array, slope: Array, person: Person, roots: Array) -> Array:
+        log_delay = np.log(delay) - delay / _cut_gamma_scale(self.mean_delay)
+        if person.loads is None:
+            return log_delay
+        # The loads depend on the delay and the slope through the mean of their first level alone.
+        _, time, value, side = person.loads
+        levels, smoothing = _load_grid(self.load_sd)
+        z = (levels[:, None] + self.load_rise * time - value) / self.load_sigma
+        given_level = np.where(side == 0, log_density(z), log_ndtr(side * z)).sum(axis=1)
+        given_mean = np.log(smoothing @ np.exp(given_level - given_level.max()))
+        mean = self._load_set_point(slope) + self.load_rise * delay
+        return log_delay + np.interp(mean, levels, given_mean)
+
+
+@lru_cache
+def _load_grid(sd: float) -> tuple[Array, Array]:
+    levels = np.arange(-1, 10, 0.1)
+    return levels, np.exp(log_density((levels[:, None] - levels) / sd))
+
+
+@lru_cache
+def _cut_gamma_scale(mean_delay: float) -> float:
+    """The scale of the gamma law of shape 2 that has this mean once it is cut to the windows."""
+    reach = 9 + 9 * (np.arange(50) + 0.5) / 50
+
+    def excess(scale: float) -> float:
+        return (
+            np.mean(2 * scale * gammainc(3, reach / scale) / gammainc(2, reach / scale))
+            - mean_delay
+        )
+
+    return brentq(excess, 0.1, 100)
 
 
 @dataclass(frozen=True)
