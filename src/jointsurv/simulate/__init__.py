@@ -6,6 +6,7 @@ from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, a
 from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign, ThresholdDesign
 from jointsurv.simulate.design import Design
 from jointsurv.simulate.hicdep import hicdep_tables
+from jointsurv.simulate.intervals import IntervalDesign, interval_design
 from jointsurv.simulate.joint import JointDesign, joint_design
 from jointsurv.simulate.markers import MarkersDesign, SimulatedMarker, markers_design
 from jointsurv.simulate.scenarios import (
@@ -21,6 +22,7 @@ from jointsurv.simulate.study import Study, run_study
 __all__ = [
     "CensoredAgain",
     "Design",
+    "IntervalDesign",
     "JointDesign",
     "MacsMasking",
     "MarkersDesign",
@@ -34,6 +36,7 @@ __all__ = [
     "adnimerge",
     "agreement",
     "hicdep_tables",
+    "interval_design",
     "irregular_visits",
     "joint_design",
     "markers_design",
