@@ -19,6 +19,7 @@ CALLS = {
     "growth_mixture, k=2": {"method": "growth_mixture", "k": 2},
     "spline_mixture, k=3": {"k": 3},
     "spline_mixture, k=1..6": {},
+    "spline_mixture, k=3, no transform": {"k": 3, "transform": None},
     **{
         f"{method}, k=3": {"method": method, "k": 3}
         for method in (

@@ -10,6 +10,8 @@ from scipy.spatial.distance import squareform
 
 import jointsurv as js
 from jointsurv.clustering import distances
+from jointsurv.clustering.smoothing import Smoother
+from jointsurv.clustering.trajectories import Reader
 
 METHODS = ["partial_mapping", "dtw", "frechet"]
 
@@ -120,3 +122,25 @@ def test_too_much_data_is_refused_naming_the_method_that_scales(method, subjects
         js.cluster(large, "y", k=2, method=method)
     with pytest.raises(js.DataError, match="spline_mixture"):
         js.trajectory_distances(large, "y", method=method)
+
+
+def test_smoothing_is_each_subjects_penalised_least_squares_and_removes_noise():
+    noisy, clean = (js.simulate.TrajectoryCase(3, noise=sd).sample(0) for sd in (0.2, 1e-9))
+    reader = Reader.of(noisy, "y")
+    data, truth = (d.take(np.argsort(d.position)) for d in (reader(noisy), reader(clean)))
+    smoother = Smoother.of(data)
+    smooth, own = smoother(data).value, data.subject == 7
+    basis = smoother.family.basis(data.time[own]) @ smoother.family.mean
+    stacked = np.vstack([basis, np.linalg.inv(smoother.factor)])
+    residual = np.pad(data.value[own] - basis @ smoother.pooled, (0, basis.shape[1]))
+    direct = basis @ (smoother.pooled + np.linalg.lstsq(stacked, residual)[0])
+    np.testing.assert_allclose(smooth[own], direct, atol=1e-6)
+    assert np.std(smooth - truth.value) < 0.7 * np.std(data.value - truth.value)
+
+
+def test_smoothed_partial_mapping_classifies_as_it_clustered():
+    cohort = js.simulate.TrajectoryCase(3, size=15, noise=0.2).sample(0)
+    fit = js.cluster(cohort, "y", k=3, method="partial_mapping", smooth=True)
+    assert fit.classify(cohort.select([3, 20, 40]))["cluster"].equals(fit.labels[[3, 20, 40]])
+    rough, smooth = (js.trajectory_distances(cohort, "y", smooth=s) for s in (False, True))
+    assert smooth.iloc[:15, :15].mean().mean() < 0.8 * rough.iloc[:15, :15].mean().mean()

@@ -87,7 +87,7 @@ def test_gradient_matches_finite_differences(name, membership, power, monkeypatc
     cohort, rng = two_lines(20, 1), np.random.default_rng(0)
     data = Reader.of(cohort, "y", "x", membership)(cohort)
     family = {
-        "shape": spline_family(data.time, shape=True),
+        "shape": spline_family(data, shape=True),
         "class": polynomial_family(2, 2, shared=False),
         "none": polynomial_family(2, 0),
     }[name]

@@ -74,19 +74,19 @@ def test_default_is_near_the_floor_and_well_ahead_of_partial_mapping(case):
     assert default <= 0.6 * printed
 
 
-@pytest.mark.parametrize("case", [0, 1, 2, 3, 4])
+@pytest.mark.parametrize("case", [0, 1, 2, 3, 4, 5])
 def test_default_rule_finds_k(case):
     design = TrajectoryCase(case)
     assert js.cluster(design.sample(0), "y").k == design.k
 
 
-def test_default_rule_resists_the_split_that_bic_makes_in_case_five():
-    options = {"k": range(2, 6), "transform": None}
-    fits = [js.cluster(TrajectoryCase(5).sample(seed), "y", **options) for seed in range(5)]
-    assert sum(fit.k == 3 for fit in fits) >= 4
-    assert sum(fit.criteria["bic"].idxmin() > 3 for fit in fits) >= 4
+def test_default_rule_resists_the_split_that_bic_makes_in_a_skewed_fan():
+    design = TrajectoryChallenge("skewed", 400)
+    fits = [js.cluster(design.sample(seed), "y", k=range(1, 4)) for seed in range(5)]
+    assert sum(fit.k == 1 for fit in fits) >= 4
+    assert all(fit.criteria["bic"].idxmin() > 1 for fit in fits)
     assert "differ only in degree" in repr(fits[0])
-    assert js.cluster(fits[0].cohort, "y", **options, criterion="bic").k > 3
+    assert js.cluster(fits[0].cohort, "y", k=range(1, 4), criterion="bic").k > 1
 
 
 def test_a_large_cohort_does_not_split_a_flat_continuum():
@@ -200,7 +200,6 @@ def test_starts_on_a_subsample_survive_a_cohort_of_single_visits():
 
 
 @pytest.mark.parametrize("k", [2, 3])
-def test_a_run_that_trails_early_can_still_win(pbc, k):
-    # On bilirubin the best maximum is reached by a run that is second after twenty steps.
-    fit, thorough = (js.cluster(pbc, "log(bili)", k=k, starts=n, transform=None) for n in (8, 40))
+def test_the_default_starts_reach_the_best_of_forty_on_bilirubin(pbc, k):
+    fit, thorough = (js.cluster(pbc, "log(bili)", k=k, starts=n) for n in (8, 40))
     assert fit.loglik == pytest.approx(thorough.loglik, abs=0.01)

@@ -41,7 +41,7 @@ def gap_statistics(
 
     The reference data come from a one-class spline model, at the same visits.
     """
-    families = [spline_family(data.time, shape=shape) for shape in (False, True)]
+    families = [spline_family(data, shape=shape) for shape in (False, True)]
     null = Mixtures(data, families, starts=1, seed=seed)(1).assign
     assert isinstance(null, Mixture)
     at, basis = null.at, null.family.basis(data.time)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.clustering import choice, methods
-from jointsurv.clustering.distances import require_small
 from jointsurv.clustering.mixture import MOST_SCREENED
 from jointsurv.clustering.mixture_results import MixtureClustering
 from jointsurv.clustering.partition import Clusterer, Partition
@@ -100,6 +99,8 @@ def cluster(
         "kml": after drop-out, move with the mean of those still seen, or stay level.
     linkage : {"ward", "complete", "average", "single"}
         Hierarchical methods.
+    smooth : bool
+        Hierarchical methods: as in `trajectory_distances`.
     stretches, printed
         "partial_mapping": as in `trajectory_distances`.
 
@@ -192,6 +193,7 @@ def trajectory_distances(
     method: str = "partial_mapping",
     stretches: int | None = None,
     printed: bool = False,
+    smooth: bool = False,
 ) -> pd.DataFrame:
     r"""The distance between every two subjects' trajectories, computed on all cores.
 
@@ -214,6 +216,9 @@ def trajectory_distances(
         The steps in which κ goes from one to the ratio of the lengths: 20, or 10 if `printed`.
     printed : bool
         Follow the algorithm as printed: the data's own units, and no κ = 1.
+    smooth : bool
+        First replace each subject's measurements by their own penalised spline. The penalty is
+        on the curvature of their departure from the cohort's curve, with a weight chosen by REML.
 
     Returns
     -------
@@ -225,14 +230,14 @@ def trajectory_distances(
 
     require_cohort(cohort)
     check_option("method", method, methods.DISTANCES)
-    given = {"stretches": stretches, "printed": printed}
+    given = {"stretches": stretches, "printed": printed, "smooth": smooth}
     options = methods.settle_options(
         method,
         {name: value for name, value in given.items() if value is not None and value is not False},
     )
     reader = Reader.of(cohort, marker)
-    data, distance = reader(cohort), methods.distance_of(method, options, reader)
-    require_small(method, data)
+    data = reader(cohort)
+    distance = methods.distance_of(method, options, reader, data)
     in_order = np.argsort(data.position)
     data = data.take(in_order[distance.defined_for(data)[in_order]])
     ids = cohort.ids[data.position]

@@ -1,5 +1,6 @@
 """Whether two classes differ in kind, or are parts of one continuum."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
 
@@ -71,8 +72,7 @@ def _gain(mixture: Mixture, memberships: Array, data: Trajectories, pair: list[i
     together = approach(replace(problem, model=_continuum(family)), one, LONG)[0]
     gain, size = apart.loglik - together.loglik, 2 * max(apart.sizes.min(), 1)
     if gain / size > DISTINCT:
-        # Skewness is charged for its parameter, as in Akaike's criterion.
-        gain -= max(_gain_from_skewness(together, apart.posterior[0]) - 1, 0)
+        gain -= _gain_from_skewness(together, apart.posterior[0])
     return gain / size
 
 
@@ -93,16 +93,36 @@ def _continuum(family: Family) -> Family:
 
 
 def _gain_from_skewness(together: Evaluation, in_first: Array) -> float:
-    """What a one-class fit gains if the effect that parts two classes may be log-normal."""
+    """What a one-class fit gains if its random effects may be log-normal.
+
+    Either the effect that parts two classes is, at Akaike's charge for one more parameter; or
+    the two most skewed are, such as level and slope, at Schwarz's charge for finding each.
+    """
     blups, covariances = (each[..., 0, :] for each in together.random_effects())
     weights, identity = together.problem.weights, np.eye(len(blups))
+
+    def gain(direction: Array) -> float:
+        variance = np.maximum(direction @ (direction @ covariances), 1e-8)
+        return skewed_gain(direction @ blups, variance, weights)
+
     # A shift d in the effects moves a BLUP by (I - its covariance) d, which this undoes.
     centred = in_first - np.average(in_first, weights=weights)
     revealed = (1.01 * identity[..., None] - covariances) @ (weights * centred**2)
-    direction = np.linalg.solve(revealed, blups @ (weights * centred))
-    direction /= np.linalg.norm(direction)
-    variance = np.maximum(direction @ (direction @ covariances), 1e-8)
-    return skewed_gain(direction @ blups, variance, weights)
+    parting = np.linalg.solve(revealed, blups @ (weights * centred))
+    charge = len(blups) * np.log(max(weights.sum(), np.e)) / 2
+    apart = sum(max(gain(each) - charge, 0) for each in _most_skewed(blups, weights))
+    return max(gain(parting / np.linalg.norm(parting)) - 1, apart)
+
+
+def _most_skewed(blups: Array, weights: Array) -> Iterator[Array]:
+    """Two perpendicular directions with the greatest third moments, by the power method."""
+    for _ in range(min(2, len(blups))):
+        direction = blups @ (weights * (blups**2).sum(axis=0))
+        for _ in range(20):
+            direction = blups @ (weights * (direction @ blups) ** 2)
+            direction /= np.linalg.norm(direction) + 1e-300
+        yield direction
+        blups = blups - np.outer(direction, direction @ blups)
 
 
 def skewed_gain(mean: Array, variance: Array, weights: Array) -> float:

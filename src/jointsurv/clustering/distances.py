@@ -9,6 +9,7 @@ import numpy as np
 from jointsurv.clustering.families import Family, spline_family
 from jointsurv.clustering.lloyd import CurveFitter, indicators
 from jointsurv.clustering.partition import Partition, log_squares
+from jointsurv.clustering.smoothing import Smoother
 from jointsurv.clustering.trajectories import Trajectories
 from jointsurv.errors import DataError
 from jointsurv.numerics import Array
@@ -40,11 +41,14 @@ class Distance:
         What time and the marker are multiplied by.
     stretches : ndarray
         For partial mapping, the shares of the longer polygon's excess length that are tried.
+    smoother : Smoother, optional
+        What the measurements go through first.
     """
 
     name: str
     units: tuple[float, float]
     stretches: Array
+    smoother: Smoother | None = None
 
     def defined_for(self, data: Trajectories) -> Array:
         """Who has this distance to others: a single point has no length to map."""
@@ -52,7 +56,7 @@ class Distance:
 
     def polygons(self, data: Trajectories) -> list[Array]:
         """Each subject's vertices, as rows of time, marker and arc length so far."""
-        data = data.with_distinct_times()
+        data = (self.smoother(data) if self.smoother else data).with_distinct_times()
         points = np.column_stack([data.time, data.value]) * self.units
         steps = np.hypot(*np.diff(points, axis=0, prepend=0).T)
         steps[data.first] = 0
@@ -127,7 +131,7 @@ class Hierarchy:
         self.polygons = distance.polygons(data.take(np.flatnonzero(self.in_tree)))
         self.pairs = distance(self.polygons)
         self.tree = hierarchy.linkage(self.pairs, linkage)
-        self.fitter = CurveFitter.of(spline_family(data.time, shape=False), data)
+        self.fitter = CurveFitter.of(spline_family(data, shape=False), data)
 
     def __call__(self, k: int) -> Partition:
         from scipy.cluster.hierarchy import fcluster

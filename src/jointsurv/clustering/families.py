@@ -15,6 +15,7 @@ from jointsurv.numerics.power import PowerTransform
 from jointsurv.numerics.splines import SplineBasis, quantile_knots
 
 KNOTS = 6
+LEAST_GAP = 0.02  # between two knots, as a share of the usual gap
 ROUGHNESS = 1e-3  # weight of ∫μ″², with even knots on [0, 1] and the marker standardised
 RIDGE = 1e-8  # gives a class seen at too few times a unique mean
 # Standard deviations of amplitude, timing and speed that cost half a unit of log-likelihood.
@@ -64,15 +65,22 @@ def polynomial_family(degree: int, effects: int, shared: bool = True) -> Family:
     )
 
 
-def spline_family(time: Array, *, shape: bool, shared: bool = True) -> Family:
+def spline_family(data: Trajectories, *, shape: bool, shared: bool = True) -> Family:
     """Penalised cubic-spline means, with a random intercept and slope.
 
     With `shape`, random effects on μ, μ′ and tμ′ also vary a curve's amplitude, timing and speed.
     """
     # A mean has no more coefficients than there are distinct times to fix them.
-    distinct = np.unique(time)
+    distinct = np.unique(data.time)
     count, degree = int(np.clip(len(distinct) - 2, 2, KNOTS)), min(3, len(distinct) - 1)
-    knots = quantile_knots(distinct, count)
+    # Knots follow the visits after baseline. Too stiff a mean would inflate the effects on shape.
+    levels = np.linspace(0, 1, count)[1:] ** (1 + 1e-9)  # so that rounding decides no tie
+    weights = data.weights[data.subject] * (data.time > distinct[0])
+    knots = np.append(
+        distinct[0], np.quantile(data.time, levels, weights=weights, method="inverted_cdf")
+    )
+    if (np.diff(knots) < LEAST_GAP * np.median(np.diff(knots))).any() or not np.diff(knots).all():
+        knots = quantile_knots(distinct, count)
     splines = SplineBasis(knots, degree)
     # μ′ and tμ′ have one continuous derivative fewer than μ, which doubling the knots allows.
     basis = SplineBasis(np.repeat(knots, 2)[1:-1], degree) if shape else splines

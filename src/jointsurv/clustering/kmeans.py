@@ -122,7 +122,7 @@ class CurveMeans:
     """k-means whose centres are spline curves, compared with each subject at their own visits."""
 
     def __init__(self, data: Trajectories, starts: int, seed: int) -> None:
-        self.fitter = CurveFitter.of(spline_family(data.time, shape=False), data)
+        self.fitter = CurveFitter.of(spline_family(data, shape=False), data)
         self.starts, self.seed = starts, seed
 
     def __call__(self, k: int) -> Partition:

@@ -10,6 +10,7 @@ from jointsurv.clustering.families import Family, polynomial_family, spline_fami
 from jointsurv.clustering.kmeans import CurveMeans, FeatureMeans, GridValues, LineEffects
 from jointsurv.clustering.mixture import Mixtures
 from jointsurv.clustering.partition import Clusterer
+from jointsurv.clustering.smoothing import Smoother
 from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.errors import (
     DataError,
@@ -22,16 +23,17 @@ from jointsurv.errors import (
 )
 
 _MIXTURE = {"covariates": "", "membership": "", "transform": "auto", "starts": 18}
+_TREE = {"linkage": "ward", "smooth": False}
 OPTIONS: dict[str, dict[str, Any]] = {
     "spline_mixture": {**_MIXTURE, "starts": 8, "covariance": "shared", "variant": "best"},
-    "partial_mapping": {"linkage": "ward", "printed": False, "stretches": None},
+    "partial_mapping": {**_TREE, "printed": False, "stretches": None},
     "growth_mixture": {**_MIXTURE, "covariance": "shared", "degree": 1, "random_degree": 1},
     "gbtm": {**_MIXTURE, "degree": 2},
     "two_step": {"degree": 1, "starts": 10},
     "spline_kmeans": {"starts": 10},
     "kml": {"impute": "copy_mean", "starts": 10},
-    "dtw": {"linkage": "ward"},
-    "frechet": {"linkage": "ward"},
+    "dtw": _TREE,
+    "frechet": _TREE,
 }
 MIXTURES = ("spline_mixture", "growth_mixture", "gbtm")
 DISTANCES = ("partial_mapping", "dtw", "frechet")
@@ -41,6 +43,7 @@ CHOICES = {
     "variant": ("best", "plain", "shape"),
     "linkage": ("ward", "complete", "average", "single"),
     "printed": (False, True),
+    "smooth": (False, True),
     "impute": ("copy_mean", "last_value"),
 }
 RANGES = {"starts": (1, 1000), "degree": (1, 6), "random_degree": (0, 6), "stretches": (0, 1000)}
@@ -67,14 +70,18 @@ def settle_options(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def distance_of(method: str, options: Mapping[str, Any], reader: Reader) -> Distance:
-    """The distance that a method and its options name."""
+def distance_of(
+    method: str, options: Mapping[str, Any], reader: Reader, data: Trajectories
+) -> Distance:
+    """The distance that a method and its options name, unless the data are too large for it."""
+    require_small(method, data)
     printed, steps = options.get("printed", False), options.get("stretches")
     steps = (10 if printed else 20) if steps is None else steps
     if printed and steps == 0:
         raise OptionError("printed=True leaves out the unstretched curve, so it needs stretches.")
     units = (reader.span, reader.spread) if printed else (1 / reader.time_sd, 1.0)
-    return Distance(method, units, np.linspace(0, 1, steps + 1)[int(printed) :].copy())
+    stretches = np.linspace(0, 1, steps + 1)[int(printed) :].copy()
+    return Distance(method, units, stretches, Smoother.of(data) if options["smooth"] else None)
 
 
 def prepare(
@@ -82,13 +89,12 @@ def prepare(
 ) -> Clusterer:
     """Do the work that every value of k shares."""
     if method in DISTANCES:
-        require_small(method, data)
         if np.ptp(data.weights) > 0:
             raise DataError(
                 f"method={method!r} cannot use sampling weights. The mixtures and the k-means "
                 "methods can."
             )
-        return Hierarchy(data, distance_of(method, options, reader), options["linkage"])
+        return Hierarchy(data, distance_of(method, options, reader, data), options["linkage"])
     times = len(np.unique(data.time))
     if options.get("degree", 0) >= times:
         raise DataError(
@@ -116,4 +122,4 @@ def _families(method: str, options: Mapping[str, Any], data: Trajectories) -> li
     if method != "spline_mixture":
         return [polynomial_family(options["degree"], options.get("random_degree", -1) + 1, shared)]
     variants = ("plain", "shape") if options["variant"] == "best" else (options["variant"],)
-    return [spline_family(data.time, shape=name == "shape", shared=shared) for name in variants]
+    return [spline_family(data, shape=name == "shape", shared=shared) for name in variants]

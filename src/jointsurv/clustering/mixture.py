@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 from scipy.special import entr
@@ -130,25 +130,31 @@ class Mixtures:
         return Starts(replace(self.sample, value=self.transform(self.sample.value, self.power)[0]))
 
     def __call__(self, k: int) -> Partition:
-        firsts = [(np.ones((1, len(self.sample))), frozenset([0]))]
-        if k > 1:
-            usual = islice(self._starts(k, replicate_rng(0, k)), self.fixed_starts)
-            further = islice(
-                self._starts(k, replicate_rng(self.seed, k, 1)), self.fixed_starts, None
-            )
-            partitions = islice(chain(usual, further), self.n_starts)
-            firsts = [(indicators(p, k), frozenset([j])) for j, p in enumerate(partitions)]
+        if k == 1:
+            return self._best_from([np.ones((1, len(self.sample)))])
+        usual = min(self.n_starts, self.fixed_starts)
+        batches = [islice(self._starts(k, replicate_rng(0, k)), usual)] if usual else []
+        if self.n_starts > usual:  # They compete apart, so as not to crowd out a usual start.
+            further = self._starts(k, replicate_rng(self.seed, k, 1))
+            batches.append(islice(further, usual, self.n_starts))
+        fits = [self._best_from([indicators(labels, k) for labels in batch]) for batch in batches]
+        fits.sort(key=_merit)
+        same = [fit for fit in fits if _same_classes(fit.memberships, fits[0].memberships)]
+        reached = sum(fit.criteria["reached"] for fit in same)
+        return replace(fits[0], criteria=fits[0].criteria | {"reached": reached})
+
+    def _best_from(self, starts: list[Array]) -> Partition:
+        firsts, k = [(m, frozenset([j])) for j, m in enumerate(starts)], len(starts[0])
         searches = []
         for place, screen in enumerate(self.screens):
-            if k == 1 and place == len(self.pilots) - 1:
-                at = replace(self.pilots[place].at, power=UNTRANSFORMED)
-                runs = [Run(Evaluation(screen, at), frozenset([0]))]
+            if k == 1 and place < len(self.pilots):
+                runs = [Run(self.pilots[place], frozenset([0]), settled=True)]
             else:
                 runs = [Run(Evaluation(screen, _from_memberships(screen, m)), s) for m, s in firsts]
-            searches.append(search := _Search(runs, self.n_starts))
-            if k > 1:  # The next family starts from the trees, and from this one's best.
-                later = [search.leader, *search.distinct[1 : self.n_starts // 4]]
-                firsts = [*firsts[:2], *((run.fit.posterior, run.starts) for run in later)]
+            searches.append(search := _Search(runs, len(starts)))
+            if k > 1:  # The next family starts from the trees, the levels, and this one's best.
+                later = [search.leader, *search.distinct[1 : len(starts) // 4]]
+                firsts = [*firsts[:3], *((run.fit.posterior, run.starts) for run in later)]
         fits: list[Partition] = []
         to_beat = np.inf
         for place in np.argsort([_bic(search.leader.fit) for search in searches], kind="stable"):
@@ -156,13 +162,12 @@ class Mixtures:
                 best = searches[place].best()
                 fits.append(self._finish(int(place), best))
                 to_beat = _bic(best.fit) if fits[-1].convergence.converged else to_beat
-        return min(fits, key=lambda fit: (not fit.convergence.converged, fit.criteria["bic"]))
+        return min(fits, key=_merit)
 
     def _finish(self, place: int, run: Run) -> Partition:
         family, at = self.families[place], run.fit.at
-        if len(at.beta) == 1 and place < len(self.pilots):
-            at = self.pilots[place].at
-        elif self.transform is not None:  # Classes can pass for skewness, so each k has its own.
+        # Classes can pass for skewness, so each k has a transform of its own.
+        if self.transform is not None and run.fit not in self.pilots:
             plain = None if self.power.size else run.fit
             at = self._on_best_scale(self.sampled[place], at, self.power, plain, LONG).at
         if place not in self.whole:
@@ -195,20 +200,25 @@ class _Search:
         has_shape = runs[0].fit.problem.model.random_by_mean.any()
         self.distinct = _ranked(runs)
         chosen = self.distinct[: max(2, n_starts // (6 if has_shape else 3))]
-        self.advanced = [run.advanced(SHORT) for run in chosen]
+        hopeless = HOPELESS * len(runs[0].fit.problem.counts)
+        self.advanced = [run.advanced(SHORT) for run in _within(hopeless, chosen)]
         self.leader = _ranked(self.advanced)[0]
         # With effects on shape, starts that begin with the same classes may end far apart.
         taken = [run.fit for run in chosen]
-        self.reserves = [run for run in runs if has_shape and run.fit not in taken]
+        self.reserves = [r for r in _within(hopeless, runs) if has_shape and r.fit not in taken]
 
     def best(self) -> Run:
         """The best run, once all that might still overtake the leader have finished."""
         runs = self.advanced
-        if not all(run.settled for run in runs):
+        if not all(run.settled for run in _ranked(runs)):
             runs = runs + [run.advanced(SHORT) for run in self.reserves]
-        lead = max(run.fit.objective for run in runs)
-        close = [run for run in runs if 2 * (lead - run.fit.objective) <= OUT_OF_REACH]
+        close = _within(OUT_OF_REACH, runs)
         return _ranked([run.advanced(LONG) for run in close] if close[1:] else close)[0]
+
+
+def _within(deviance: float, runs: list[Run]) -> list[Run]:
+    lead = max(run.fit.objective for run in runs)
+    return [run for run in runs if not 2 * (lead - run.fit.objective) > deviance]
 
 
 def _ranked(runs: list[Run]) -> list[Run]:
@@ -251,6 +261,10 @@ def _from_memberships(problem: Problem, memberships: Array) -> Parameters:
 
 def _bic(fit: Evaluation) -> float:
     return -2 * fit.loglik + fit.at.count * np.log(len(fit.problem.counts))
+
+
+def _merit(fit: Partition) -> tuple[bool, float]:
+    return not fit.convergence.converged, fit.criteria["bic"]
 
 
 def _partition(

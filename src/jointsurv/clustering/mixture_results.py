@@ -224,6 +224,12 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
             )
         if self.k > 1 and self.criteria.loc[self.k, "reached"] == 1 < self.evidence.starts:
             notes.append("Only one start reached these classes, so more starts= may find better.")
+        change = self.criteria[["loglik", "parameters"]].diff()
+        if len(missed := change.index[(change["loglik"] < -1) & (change["parameters"] > 0)]):
+            notes.append(
+                f"The search missed the highest maximum for k = {listing(missed)}, since fewer "
+                "classes fit better. More starts= may find it."
+            )
         return tuple(notes)
 
 

@@ -46,7 +46,7 @@ class ClusterModel:
     @classmethod
     def of(cls, reader: Reader, data: Trajectories, partition: Partition) -> Self:
         """Order the clusters by their members' mean height above the curve through everyone."""
-        fitter = CurveFitter.of(spline_family(data.time, shape=False), data)
+        fitter = CurveFitter.of(spline_family(data, shape=False), data)
         pooled = fitter.family.curves(fitter.fit(np.ones((1, len(data)))), data.time)[:, 0]
         shares = partition.memberships * data.weights
         height = shares @ np.add.reduceat(data.value - pooled, data.first)

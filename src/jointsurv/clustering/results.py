@@ -90,7 +90,7 @@ class Clustering(Summarised):
 
         A fit that did not converge, or whose `smallest` cluster is empty, is passed over when
         there is another to choose. For a mixture, `reached` counts the starts that led to its
-        classes.
+        classes; those that were dropped as unpromising count as failures.
         """
         return self.evidence.table
 

@@ -20,17 +20,18 @@ class Starts:
 
     def __init__(self, data: Trajectories) -> None:
         self.data = data
-        self.curves = CurveFitter.of(spline_family(data.time, shape=False), data)
+        self.curves = CurveFitter.of(spline_family(data, shape=False), data)
         self.effects = _whitened_lines(data)
 
     def __call__(self, k: int, rng: np.random.Generator) -> Iterator[Array]:
         """Endless partitions into `k`, in which -1 leaves a subject out."""
         yield self._ward(k, 0.5)
         yield self._ward(k, 0.25)
+        yield _slices(np.add.reduceat(self.data.value, self.data.first) / self.data.counts, k)
         for turn in count():
+            yield self._with_fringe(k, turn, rng)
             yield self.curves.lloyd(rng.permutation(len(self.data)) % k, k, most=15)[0]
             yield _kmeans(self.effects, k, rng)
-            yield self._with_fringe(k, turn, rng)
 
     def _ward(self, k: int, share: float) -> Array:
         """Ward's clusters of the longest followed, over the time for which all of them are seen."""
