@@ -104,7 +104,7 @@ def test_loads_may_be_logged_and_a_pile_at_the_limit_needs_no_marks(calendar):
 def test_loads_follow_the_data_rules():
     sample = js.simulate.ThresholdDesign(300, incident=0.2).sample(np.random.default_rng(0))
     visits, subjects = sample.cohort.visits, sample.cohort.subjects
-    times = pd.concat([subjects["treated"].dropna() + 0.5, subjects["latest"] - 0.1])
+    times = pd.concat([subjects["exit"][subjects["treated"].notna()], subjects["latest"] - 0.1])
     more = times.rename("time").reset_index().assign(viral_load=50.0, viral_load_limit=-1)
     fit = with_loads(js.Cohort(pd.concat([visits, more]), subjects.reset_index(), unit="years"))
     np.testing.assert_allclose(fit.dates, with_loads(sample.cohort).dates, atol=1e-6)
