@@ -144,7 +144,9 @@ class OverallEffects:
             )
         pair = plain(values)
         if not isinstance(pair, list | tuple) or len(pair) != 2 or pair[0] == pair[1]:
-            raise OptionError(f"values={values!r} must be two different values: (reference, other).")
+            raise OptionError(
+                f"values={values!r} must be two different values: (reference, other)."
+            )
         numeric = observed.dtype.kind in "fiu"
         for value in pair:
             if numeric and not (pd.api.types.is_number(value) and np.isfinite(value)):

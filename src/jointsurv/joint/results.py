@@ -15,6 +15,7 @@ from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.joint import parameters
 from jointsurv.joint.comparison import nesting
+from jointsurv.joint.overall import OverallEffects
 from jointsurv.joint.residuals import JointResiduals
 from jointsurv.joint.submodel import MarkerSubmodel
 from jointsurv.joint.summary import joint_summary
@@ -53,7 +54,7 @@ class BySubject:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class JointFit(JointResiduals, DynamicForecasts, Likelihood, Estimates):
+class JointFit(JointResiduals, OverallEffects, DynamicForecasts, Likelihood, Estimates):
     """A fitted joint model; `coef` holds log hazard ratios, the markers' first.
 
     With several causes, `coef` is indexed by cause and term.

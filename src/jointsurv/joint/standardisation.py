@@ -42,8 +42,9 @@ class Patterns:
     def of(cls, covariates: Covariates) -> "Patterns":
         """Each subject's raw columns, then a one for their centring, then the offset."""
         pairs = zip(covariates.parts, covariates.offsets.T, strict=True)
-        return cls([np.c_[own, np.ones(len(own)), offset] for own, offset in pairs],
-                   covariates.stratum)
+        return cls(
+            [np.c_[own, np.ones(len(own)), offset] for own, offset in pairs], covariates.stratum
+        )
 
     @property
     def table(self) -> Array:

@@ -18,6 +18,7 @@ from jointsurv.simulate.scenarios import (
     two_group_design,
 )
 from jointsurv.simulate.study import Study, run_study
+from jointsurv.simulate.trials import TrialDesign, trial_design, trial_study
 
 __all__ = [
     "CensoredAgain",
@@ -33,6 +34,7 @@ __all__ = [
     "ThresholdDesign",
     "TrajectoryCase",
     "TrajectoryChallenge",
+    "TrialDesign",
     "adnimerge",
     "agreement",
     "hicdep_tables",
@@ -45,5 +47,7 @@ __all__ = [
     "scenario",
     "smooth_design",
     "step_effect",
+    "trial_design",
+    "trial_study",
     "two_group_design",
 ]
