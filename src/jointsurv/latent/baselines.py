@@ -34,14 +34,17 @@ class LogSpline:
     width = size
 
     @cached_property
+    def _basis(self) -> SplineBasis:
+        return SplineBasis(np.log(self.knots + self.shift), natural=True)
+
+    @cached_property
     def at_knots(self) -> Array:
         """The basis, a row for each knot."""
         return self(self.knots)[1].T
 
     def __call__(self, times: Array) -> tuple[Array, Array]:
         """For each time, the first parameter that acts on it, and the `width` multipliers."""
-        basis = SplineBasis(np.log(self.knots + self.shift), natural=True)
-        return np.zeros(len(times), dtype=np.intp), basis(np.log(times + self.shift)).T
+        return np.zeros(len(times), dtype=np.intp), self._basis(np.log(times + self.shift)).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,11 @@ from jointsurv.latent.rows import Rows
 from jointsurv.numerics import Array
 
 
+def _transposed(matrices: Array) -> Array:
+    # A copy: on a view, a small matrix times its own transpose takes several times as long.
+    return np.ascontiguousarray(matrices.mT)
+
+
 class Derivatives:
     """Each subject's score, and the information summed under non-negative `weights`.
 
@@ -41,8 +46,12 @@ class Derivatives:
         self.entries = np.array([*self.model.entries, np.arange(self.model.n_entries)])
         is_used = np.arange(self.model.size) < self.model.n_dense
         for rows in self.tables:
-            is_used[rows.places if rows.places is not None else []] = True
-        self.used, self.position = np.flatnonzero(is_used), np.cumsum(is_used) - 1
+            is_used[rows.acting] = True
+        self.used, position = np.flatnonzero(is_used), np.cumsum(is_used) - 1
+        self.places = [
+            rows.places if rows.places is None or is_used.all() else position[rows.places]
+            for rows in self.tables
+        ]
         self._move_nodes()
         self._score()
 
@@ -50,25 +59,23 @@ class Derivatives:
         """K′ and N, and each row's share of the factors."""
         laplace, model = self.laplace, self.model
         matrix, self.row_factors = laplace.matrix, []
-        forms = [rows.features @ rows.design(model, laplace.parameters) for rows in self.tables]
+        designs = [rows.design(model, laplace.parameters) for rows in self.tables]
         informed = laplace.gram_matrix.copy()
-        for rows, form, loadings, weights in zip(
-            self.tables, forms, laplace.loadings, laplace.weights, strict=True
+        for rows, design, loadings, weights in zip(
+            self.tables, designs, laplace.loadings, laplace.weights, strict=True
         ):
-            informed += rows.sum_products(form, loadings * weights)
+            informed += design.T @ rows.sum_products(rows.features, loadings * weights)
         self.gain = np.zeros_like(informed)
-        self.gain[..., 1:] = informed[..., 1:] @ (laplace.root @ laplace.root.mT)
-        self.kept = np.eye(len(matrix)) - matrix @ self.gain.mT
-        for rows, form in zip(self.tables, forms, strict=True):
-            own = [rows.apply(form, self.kept)]
+        self.gain[..., 1:] = informed[..., 1:] @ (laplace.root @ _transposed(laplace.root))
+        self.kept = np.eye(len(matrix)) - matrix @ _transposed(self.gain)
+        for rows, design in zip(self.tables, designs, strict=True):
+            _, entry, place = self._own_products(rows, 0)
+            maps = np.empty((len(self.kept), len(design), len(matrix) + len(place)))
+            maps[..., : len(matrix)] = design @ self.kept
             if rows.cause is not None:
-                terms = model.terms[rows.cause]
-                _, entry, place = terms.products
-                own.append(
-                    rows.features
-                    @ (matrix[terms.column][:, entry] * (terms.place[:, None] == place))
-                )
-            self.row_factors.append(np.hstack(own))
+                own = model.terms[rows.cause].place[:, None] == place
+                maps[..., len(matrix) :] = matrix[rows.column][:, entry] * own
+            self.row_factors.append(rows.apply(rows.features, maps))
 
     def _own_products(self, rows: Rows, first: int) -> Array:
         """The products in a hazard's coefficients, with their factors numbered from `first`."""
@@ -88,8 +95,7 @@ class Derivatives:
             products.append(self._own_products(rows, sum(each.shape[1] for each in factors)))
             factors.append(own[:, size:])
             if rows.places is not None:
-                places = self.position[rows.places]
-                kernels.add_sparse_scores(rows.first, places, rows.values, slope, spread)
+                kernels.add_sparse_scores(rows.first, self.places[t], rows.values, slope, spread)
             if isinstance(rows.density, NegativeBinomial):
                 arguments = at.eta[t], rows.response, self.laplace.dispersions[t]
                 self.dispersion_terms[t] = rows.density.dispersion_terms(*arguments)
@@ -135,7 +141,9 @@ class Derivatives:
         at, count = self.at, self.model.n_entries
         self.half = -(self.deviations @ self.deviations.T) / 2
         self.weighted_nodes = at.nodes * self.mass[:, None]
-        squares = self.kept.mT @ self.laplace.block.grams @ self.kept + self.gain @ self.gain.mT
+        squares = self.kept.mT @ self.laplace.block.grams @ self.kept + self.gain @ _transposed(
+            self.gain
+        )
         moments = self.weighted_nodes @ at.nodes.mT + at.spread * self.weights[:, None, None]
         self._add_kronecker(squares, moments, self.entries)
         # The second derivative of the nodes' own motion, and of its Jacobian.
@@ -198,7 +206,8 @@ class Derivatives:
             lower[start:, start:stop] = weighted @ factors[start:stop].T
             if b == 0 and rows.places is not None:
                 with_baseline = weighted.T @ self._fold(products)
-                add_baseline_information(self.half, rows, self.position, with_baseline, moments[0])
+                arguments = self.places[t], rows.values, with_baseline, moments[0]
+                kernels.add_baseline_information(*arguments, self.half)
         self._add_lower(lower, products)
         if rows.cause is not None:
             # A log hazard holds the product of a coefficient and an entry of Θ.
@@ -214,22 +223,3 @@ class Derivatives:
             crossed = self.row_factors[t].T @ mean_mixed
             self.half[rows.dispersion, :count] += crossed[self.model.entries]
             self.half[rows.dispersion, rows.dispersion] += np.vdot(rows.total(own), self.mass) / 2
-
-
-def add_baseline_information(
-    half: Array, rows: Rows, position: Array, crossed: Array, curvature: Array
-) -> None:
-    """Add a baseline's information to `half` + `half`′, whose rows `position` numbers.
-
-    `crossed` is each row's curvature times its derivative in the parameters that come first.
-    """
-    assert rows.places is not None and rows.values is not None
-    places, dense, width = position[rows.places], crossed.shape[1], rows.values.shape[1]
-    sums = np.zeros((len(half), dense + width))
-    right = np.hstack([crossed, rows.values * (curvature / 2)[:, None]])
-    kernels.add_sparse_products(places, rows.values, right, sums)
-    half[:, :dense] += sums[:, :dense]
-    # A parameter always acts with the same others, so any of its rows names them.
-    partners = np.zeros((len(half), width), dtype=np.intp)
-    partners[places] = places[:, None]
-    np.add.at(half, (np.arange(len(half))[:, None], partners), sums[:, dense:])

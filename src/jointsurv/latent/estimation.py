@@ -17,6 +17,8 @@ from jointsurv.numerics.solvers import Convergence, minimize
 
 # A rule is fine enough when no estimate is this many standard errors from the last rule's.
 SETTLED = 0.1
+# The posteriors keep their shapes unless an estimate moves by this many.
+MOVED_FAR = 5.0
 # By how much, for each subject, a coarse rule's likelihood may disagree with its gradient.
 NOISE = 1e-4
 # A search that takes longer is usually misled by its rule, and does better under the next.
@@ -155,7 +157,8 @@ def maximise(
     free = np.setdiff1d(np.arange(len(start)), [] if held is None else held)
     blocks, optimum, moved = Blocks(model, data, ladder.rule), None, np.inf
     iterations = evaluations = failures = 0
-    while rule := ladder.climb(*mean_departures(blocks, classes, theta)):
+    shape = mean_departures(blocks, classes, theta)
+    while rule := ladder.climb(*shape):
         blocks, first = blocks.under(rule), optimum is None
         exact = not any(cases.block.tables for cases in blocks)
         allowed = FIRST_EVALUATIONS * classes.count if first else LATER_EVALUATIONS
@@ -177,6 +180,8 @@ def maximise(
             return optimum
         if record.converged and moved < SETTLED and (exact or not first) or failures == 3:
             break
+        if moved > MOVED_FAR:
+            shape = mean_departures(blocks, classes, theta)
     if optimum is None:
         raise ConvergenceError(_too_many(what, ladder.rule))
     _require_maximum(model, optimum, names, what)

@@ -177,13 +177,22 @@ def centre_scores(scores: Array, probability: Array, root_mass: Array) -> Array:
 
 
 @compiled(fastmath=REORDERED)
-def add_sparse_products(places: Array, values: Array, right: Array, out: Array) -> None:
-    """out[places[j, f]] += values[j, f]·right[j]."""
+def add_baseline_information(
+    places: Array, values: Array, crossed: Array, curvature: Array, half: Array
+) -> None:
+    """Add the information of a baseline, alone and with other parameters, to `half` + `half`′.
+
+    `crossed` is each row's curvature times its derivative in the parameters that come first.
+    """
     for j in range(len(places)):
         for f in range(places.shape[1]):
             place, value = np.uint64(places[j, f]), values[j, f]
-            for e in range(right.shape[1]):
-                out[place, e] += value * right[j, e]
+            for e in range(crossed.shape[1]):
+                half[place, e] += value * crossed[j, e]
+            value *= curvature[j]
+            half[place, place] += value * values[j, f] / 2
+            for e in range(f):
+                half[place, np.uint64(places[j, e])] += value * values[j, e]
 
 
 @compiled(fastmath=REORDERED)

@@ -133,6 +133,13 @@ class Rows:
         return out
 
     @cached_property
+    def acting(self) -> Array:
+        """The places of the baseline's parameters that act on some row."""
+        if self.places is None:
+            return np.arange(0)
+        return np.flatnonzero(np.bincount(self.places.ravel()))
+
+    @cached_property
     def owner(self) -> Array:
         """Each row's subject."""
         return np.repeat(np.arange(len(self.first) - 1), np.diff(self.first))

@@ -9,7 +9,6 @@ from jointsurv.errors import SeparationError, listing
 from jointsurv.latent import kernels
 from jointsurv.latent.baselines import Steps
 from jointsurv.latent.classes import Components
-from jointsurv.latent.derivatives import add_baseline_information
 from jointsurv.latent.likelihood import Blocks, Data
 from jointsurv.latent.posterior import Laplace
 from jointsurv.latent.rows import Rows, hazard_rows
@@ -20,7 +19,7 @@ from jointsurv.numerics.linalg import require_independent
 from jointsurv.numerics.solvers import minimize
 
 EM_STEPS, LLOYD_STEPS = 8, 10
-TIME_NODES = 3
+TIME_NODES = 2
 # The information that every term keeps, however its coefficient moves, unless it runs off.
 RUNAWAY = 1e-5
 
@@ -122,7 +121,7 @@ def _poisson_terms(rows: Rows, point: Array) -> tuple[float, Array, Array]:
     gradient[:dense] = slope[:, 0] @ design
     half, weighted = np.zeros((len(point),) * 2), design * mean
     half[:dense, :dense] = weighted.T @ design / 2
-    add_baseline_information(half, rows, np.arange(len(point)), weighted, mean[:, 0])
+    kernels.add_baseline_information(rows.places, rows.values, weighted, mean[:, 0], half)
     return -float(value.sum()), -gradient, half + half.T
 
 

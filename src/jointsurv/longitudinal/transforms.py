@@ -16,14 +16,14 @@ from jointsurv.longitudinal.distribution import Transform
 from jointsurv.longitudinal.generalised import first_guess
 from jointsurv.longitudinal.measurements import Measurements, Specification
 from jointsurv.numerics import Array
-from jointsurv.numerics.monotone import KNOTS, MonotoneSpline
+from jointsurv.numerics.monotone import MonotoneSpline
 from jointsurv.numerics.power import PowerTransform
 from jointsurv.numerics.solvers import minimize
 
 TRANSFORMS = (None, "power", "spline")
 # A parameter this large costs half a unit of log-likelihood, which keeps each one finite.
 PARAMETER_SD = 5.0
-LEAST_VALUES = KNOTS + 3
+LEAST_VALUES = 8
 NODES = (11, 5, 3, 3)
 
 
@@ -43,7 +43,7 @@ def estimate_transform(
     centre, spread = _moments(data.response, share)
     values, distribution = (data.response - centre) / spread, model.distribution
     curve = PowerTransform.of(values) if kind == "power" else MonotoneSpline.of(values)
-    size, exact = 2 if kind == "power" else KNOTS, data.beyond == 0
+    size, exact = curve.size if isinstance(curve, MonotoneSpline) else 2, data.beyond == 0
     start = first_guess(distribution, replace(data, response=values), weights)[0]
     plain = Marker.around(distribution.family, distribution.df, start, data.fixed, data.random)
     fixed = plain.n_fixed
@@ -69,8 +69,9 @@ def estimate_transform(
         at = evaluate(Blocks(structure, engine, rule), theta)
         assert at.information is not None
         gradient, information = -at.gradient * scale, at.information * np.outer(scale, scale)
+        # The step leaves out h's own curvature, which matters in proportion to the gradient.
+        information[own, own] += np.abs(gradient[own]) + 1 / PARAMETER_SD**2
         gradient[own] += point[own] / PARAMETER_SD**2
-        information[own, own] += 1 / PARAMETER_SD**2
         value = point[own] @ point[own] / PARAMETER_SD**2 / 2 - at.loglik
         return value if np.isfinite(value + information.sum()) else np.inf, gradient, information
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from jointsurv.numerics import Array
-from jointsurv.numerics.splines import quantile_knots
 
-KNOTS = 5
+# A curve bends most in the tails, so the knots lie at these quantiles rather than at even ones.
+LEVELS = (0, 0.04, 0.2, 0.5, 0.8, 0.96, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,8 @@ class MonotoneSpline:
     @classmethod
     def of(cls, values: Array) -> Self:
         """The splines with knots at quantiles of these values."""
-        return cls(quantile_knots(values, KNOTS))
+        knots = np.unique(np.quantile(values, LEVELS, method="nearest"))
+        return cls(knots if len(knots) > 3 else np.quantile(np.unique(values), LEVELS[::2]))
 
     @property
     def size(self) -> int:

@@ -1,6 +1,7 @@
 """The spline basis: B-splines that continue as straight lines beyond their outer knots."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import BSpline
@@ -29,7 +30,7 @@ class SplineBasis:
     def __call__(self, x: Array, derivative: int = 0) -> Array:
         """The basis at `x`, or its first derivative, with one more axis than `x`."""
         x = np.asarray(x, dtype=float)
-        spline = self._spline()
+        spline = self._spline
         inside = np.clip(x, self.knots[0], self.knots[-1])
         values = spline(inside, nu=derivative)
         beyond = x != inside
@@ -37,6 +38,7 @@ class SplineBasis:
             values[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
         return values
 
+    @cached_property
     def _spline(self) -> BSpline:
         padded = np.pad(np.asarray(self.knots, dtype=float), self.degree, mode="edge")
         columns = np.eye(len(padded) - self.degree - 1)
