@@ -246,10 +246,12 @@ def test_with_t_errors_one_wild_value_moves_nothing(pbc):
 
 def test_a_wild_value_in_one_of_several_markers_is_refused(pbc):
     albumin = pbc.visits["albumin"]
-    cohort = pbc.with_columns(visits={"albumin": albumin.mask(albumin.index == 700, 100 * albumin)})
-    markers = lines(cohort, THREE[:2])
-    with pytest.raises(js.ExtremesError, match="of albumin: .*coefficient of"):
-        js.joint_model(cohort, "age", marker=markers)
+    for factor, error in ((100, js.FitError), (10, js.ExtremesError)):
+        wild = albumin.mask(albumin.index == 700, factor * albumin)
+        cohort = pbc.with_columns(visits={"albumin": wild})
+        markers = lines(cohort, THREE[:2])
+        with pytest.raises(error, match=r"of albumin: 41.?9 \(id 90.*without_extremes"):
+            js.joint_model(cohort, "age", marker=markers)
     assert "Extreme value" in repr(js.joint_model(cohort, "age", marker=markers, extremes="keep"))
 
 

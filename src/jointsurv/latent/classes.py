@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from jointsurv.latent.structure import Structure
 from jointsurv.numerics import Array
+from jointsurv.numerics.differences import jacobian
 
 # Components cost half a unit of log-likelihood when their means are this many standard deviations
 # from the centre, or their log scales this far from the mean log scale.
@@ -48,6 +49,20 @@ class OneClass:
 
     def pullback(self, theta: Array, gradients: Array) -> Array:
         return gradients[0]
+
+
+def origins(classes: Classes, theta: Array) -> tuple[Array, Array]:
+    """For each of θ, the one parameter of the model that it sets, and whether in every class.
+
+    The first is -1 for one that sets none or several.
+    """
+    if isinstance(classes, OneClass):
+        return np.arange(len(theta)), np.ones(len(theta), dtype=bool)
+    acts = jacobian(classes.expand, theta) != 0
+    anywhere = acts.any(axis=0)
+    return np.where(anywhere.sum(axis=0) == 1, anywhere.argmax(axis=0), -1), acts.all(axis=0).any(
+        axis=0
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from jointsurv.errors import ConvergenceError, SeparationError, listing
-from jointsurv.latent.classes import Classes, OneClass
+from jointsurv.latent.classes import Classes, OneClass, origins
 from jointsurv.latent.likelihood import Blocks, Data, Evaluation, evaluate, mixtures
 from jointsurv.latent.posterior import Laplace
 from jointsurv.latent.rules import Ladder, Rule, departures
@@ -114,6 +114,12 @@ class _Search:
         return self.whole(found), record
 
 
+def _objective(blocks: Blocks, classes: Classes, theta: Array) -> float:
+    with np.errstate(all="ignore"):
+        at = evaluate(blocks, theta, classes, information=False)
+        return at.objective if np.isfinite(at.objective + at.gradient @ at.gradient) else -np.inf
+
+
 def mean_departures(blocks: Blocks, classes: Classes, theta: Array) -> Array:
     """The mean over subjects and classes of `departures`."""
     total, weights = np.zeros((2, blocks.model.n_random)), blocks.data.weights
@@ -162,8 +168,13 @@ def maximise(
         blocks, first = blocks.under(rule), optimum is None
         exact = not any(cases.block.tables for cases in blocks)
         allowed = FIRST_EVALUATIONS * classes.count if first else LATER_EVALUATIONS
+        if optimum and not optimum.convergence.converged:
+            # A search that failed may have followed its rule's errors far from the maximum.
+            theta = max((start, theta), key=partial(_objective, blocks, classes))
         search = _Search(blocks, classes, theta, free, allowed, tick)
         found, record = search.run(1e-2 if first and not exact else 1e-5)
+        if search.last is None and optimum:
+            break
         if search.last is None:
             replace(record, converged=False).require(what)
         assert search.last is not None
@@ -184,7 +195,7 @@ def maximise(
             shape = mean_departures(blocks, classes, theta)
     if optimum is None:
         raise ConvergenceError(_too_many(what, ladder.rule))
-    _require_maximum(model, optimum, names, what)
+    _require_maximum(model, classes, optimum, names, what)
     if moved >= SETTLED or ladder.level == 1 and rule is None:
         raise ConvergenceError(
             f"The {what} did not converge: the finest quadrature that is affordable, with "
@@ -222,17 +233,23 @@ def _too_many(what: str, rule: Rule) -> str:
     )
 
 
-def _require_maximum(model: Structure, optimum: Optimum, names: list[str], what: str) -> None:
+def _require_maximum(
+    model: Structure, classes: Classes, optimum: Optimum, names: list[str], what: str
+) -> None:
     free, record = optimum.free, optimum.convergence
     assert optimum.at.information is not None
     curvature, directions = np.linalg.eigh(optimum.at.information[np.ix_(free, free)])
     variances = np.zeros(len(optimum.theta))
     variances[free] = directions**2 @ (1 / np.maximum(np.abs(curvature), 1e-14 * curvature[-1]))
     # A covariance, a dispersion or a class may lie on its boundary, where the likelihood is flat.
-    variances[np.flatnonzero(model.entries[1] > 0)] = variances[model.size :] = 0
-    variances[model.n_entries : model.dispersions[-1].stop] = 0
+    origin, dispersions = origins(classes, optimum.theta)[0], model.dispersions[-1].stop
+    factor = np.flatnonzero(model.entries[1] > 0)
+    variances[
+        np.isin(origin, np.r_[-1, factor, model.mean_places, model.n_entries : dispersions])
+    ] = 0
     for marker, own in zip(model.markers, model.columns, strict=True):
-        fixed = np.flatnonzero((own.start <= model.entries[0]) & (model.entries[0] < own.stop))
+        entries = np.flatnonzero((own.start <= model.entries[0]) & (model.entries[0] < own.stop))
+        fixed = np.flatnonzero(np.isin(origin, entries))
         if not marker.is_continuous and variances[fixed].max() > RUNAWAY:
             # Columns are made orthogonal in order, so the last that runs off is the one to blame.
             term = names[fixed[variances[fixed] > RUNAWAY][-1]]

@@ -238,7 +238,7 @@ def evaluate(
     """The weighted log-likelihood and its derivatives in θ."""
     model, data, classes = blocks.model, blocks.data, classes or OneClass()
     parameters, size, count = classes.expand(theta), len(theta), len(data.weights)
-    slopes = jacobian(classes.expand, theta) if classes.count > 1 else None
+    slopes = None if isinstance(classes, OneClass) else jacobian(classes.expand, theta)
     odds = slice(size - (classes.count - 1) * len(data.class_design), size)
     logliks, total, gradients = np.zeros(count), np.zeros((size, size)), np.zeros_like(parameters)
     within = np.zeros((classes.count, model.size, model.size))
@@ -266,7 +266,7 @@ def evaluate(
             prior, design = np.exp(at.log_prior), data.class_design[:, own]
             residuals = np.eye(classes.count)[:, None, 1:] - prior[1:].T
             of_odds = (residuals[..., None] * design.T[:, None]).reshape(
-                classes.count, len(own), -1
+                classes.count, len(own), size - odds.start
             )
             by_case[..., odds] += of_odds[:, cases.subject]
             logit = membership.logit_information(prior, design, data.weights[own])

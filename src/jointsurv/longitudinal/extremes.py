@@ -10,11 +10,14 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.errors import FitError, JointsurvError, OptionError, check_option, checks_keywords
 from jointsurv.longitudinal.paths import Markers, markers_on
+from jointsurv.numerics import Array
 
 EXTREMES = ("error", "keep")
 MOST_SHIFT = 2.0
 NEAR_SHIFT = 1.5
 MOST_NAMED = 5
+# Up to this standardised residual a value cannot dominate a risk set, so influence shows its effect.
+MILD = 10.0
 
 REMEDIES = (
     "Check the values, which the mixed model lists in `.extremes`. Correct them, or remove them "
@@ -37,10 +40,13 @@ class ExtremesCheck:
     shift : float or None
         The most standard errors by which setting the extremes aside moved a marker's coefficient;
         None if there were none, or they were kept unchecked.
+    refitted : bool
+        False if they were so mild that `shift` is a bound from influence values.
     """
 
     markers: tuple[Any, ...]
     shift: float | None = None
+    refitted: bool = True
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -50,6 +56,8 @@ class ExtremesCheck:
             return ()
         if self.shift is None:
             return (f"{named} The fit uses all values, unchecked (extremes='keep').",)
+        if not self.refitted:
+            return (f"{named} The fit uses all values; these are too mild to decide it.",)
         return (
             f"{named} The fit uses all values; without these, no marker's coefficient moves by "
             f"more than {np.ceil(10 * self.shift) / 10:.1f} standard errors.",
@@ -64,6 +72,7 @@ def guard_extremes(
     extremes: str = "error",
     *,
     refit_markers: bool = True,
+    exposure: Callable[[Array], float] | None = None,
 ) -> ExtremesCheck:
     """Refuse a hazard fit whose markers' coefficients rest on extreme measurements.
 
@@ -83,6 +92,9 @@ def guard_extremes(
     extremes : {"error", "keep"}
     refit_markers : bool
         False spares their fits where `refit` has no use for them.
+    exposure : callable, optional
+        From subjects' positions to the standard errors by which they could move a coefficient:
+        their own influence, and as much again for each as the most influential subject has.
 
     Raises
     ------
@@ -94,7 +106,9 @@ def guard_extremes(
     named = "" if extremes == "keep" else describe_extremes(markers)
     if not named:
         return ExtremesCheck(markers)
-    fitted = estimates()
+    fitted, screened = estimates(), _screened(markers)
+    if exposure and (bound := _mild_bound(cohort, screened, fitted, exposure)) < NEAR_SHIFT:
+        return ExtremesCheck(markers, bound, refitted=False)
 
     def shift_without(cleaned: Cohort, which: str) -> float:
         try:
@@ -113,12 +127,29 @@ def guard_extremes(
             )
         return float(shifts.iloc[place])
 
-    screened = _screened(markers)
     shift = shift_without(_set_aside(cohort, screened), "them")
     # Milder extremes that pull the other way can hide part of the worst one's effect.
     if shift > NEAR_SHIFT and any(len(each.extremes) > 1 for each in screened):
         shift_without(_set_aside(cohort, screened, most=1), "the most extreme")
     return ExtremesCheck(markers, shift)
+
+
+def _mild_bound(
+    cohort: Cohort, markers: Sequence[Any], fitted: pd.DataFrame, exposure: Callable[[Array], float]
+) -> float:
+    """A generous estimate of the shift if the extremes are all mild, and otherwise infinity.
+
+    Besides acting on their own subjects, they inflate a variance by some share, which changes a
+    coefficient by a smaller share.
+    """
+    tables = [marker.extremes for marker in markers]
+    squares = [table["residual"].to_numpy() ** 2 for table in tables]
+    if max(own.max(initial=0) for own in squares) > MILD**2:
+        return np.inf
+    visits = [sum(len(group.data.time) for group in marker.groups) for marker in markers]
+    share = sum(own.sum() / count for own, count in zip(squares, visits, strict=True))
+    subjects = np.unique(cohort.visit_subject[np.concatenate([t.index for t in tables])])
+    return share * float((fitted["estimate"] / fitted["se"]).abs().max()) + exposure(subjects)
 
 
 def _screened(markers: Sequence[Any]) -> list[Any]:

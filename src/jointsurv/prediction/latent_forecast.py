@@ -11,8 +11,9 @@ from scipy.special import ndtri
 from jointsurv.cohort.groups import Grouping
 from jointsurv.errors import check_seed
 from jointsurv.inference.estimates import normal_quantile
-from jointsurv.latent import membership
+from jointsurv.latent import kernels, membership
 from jointsurv.latent.baselines import Steps
+from jointsurv.latent.classes import origins
 from jointsurv.latent.likelihood import log_class_prior
 from jointsurv.latent.posterior import Laplace, Nodes, Posterior
 from jointsurv.latent.rows import Block, Rows, hazard_rows
@@ -22,7 +23,7 @@ from jointsurv.prediction.latent_model import LatentModel
 from jointsurv.survival.request import Request, walk
 
 # Far ahead, survival is nearly a step along the first axis, and needs many nodes there.
-COUNTS, ORDER, MOST_NODES = (48, 7, 4, 3), 6, 20_000
+COUNTS, ORDER, MOST_NODES = (48, 7, 4, 3), 4, 20_000
 # The weight of what is forecast, beside the data's curvature, in turning the axes.
 EMPHASIS = 10.0
 PANELS = 12
@@ -252,7 +253,11 @@ class _Steps:
             increments, hazards, self.cells, strict=True
         ):
             if len(first):
-                own[subject, step] = np.add.reduceat(hazard, first)
+                pooled = np.empty((len(first), 1, hazard.shape[1]))
+                kernels.sum_products(
+                    np.r_[first, len(hazard)], np.ones((len(hazard), 1)), hazard, pooled
+                )
+                own[subject, step] = pooled[:, 0]
         return walk(increments, self.cause)[1][np.arange(shape[1])[:, None], self.ends]
 
 
@@ -260,10 +265,12 @@ def _draw_parameters(model: LatentModel, rng: np.random.Generator) -> Array:
     """Draws from the estimates' sampling distribution, in mirrored pairs."""
     # The hazard of a step with d events is gamma, with log variance near 1/d. Drawn as a normal
     # on the log scale, a mass with one event would on average be 65% too large.
-    events = np.zeros(len(model.theta))
+    events = np.zeros(model.structure.size + 1)
     for hazard, places in zip(model.structure.hazards, model.structure.baselines, strict=True):
         for baseline, own in zip(hazard.baselines, places, strict=True):
             events[own] = baseline.events if isinstance(baseline, Steps) else 0
+    origin, shared = origins(model.classes, model.theta)
+    events = events[origin] * shared
     steps = np.flatnonzero(events)
     rest = model.covariance.copy()
     rest[steps, steps] -= 1 / events[steps]

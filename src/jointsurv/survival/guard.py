@@ -10,8 +10,14 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import FitError, HorizonError
 from jointsurv.inference.call import Call
-from jointsurv.longitudinal.extremes import ExtremesCheck, describe_extremes, guard_extremes
+from jointsurv.longitudinal.extremes import (
+    REMEDIES,
+    ExtremesCheck,
+    describe_extremes,
+    guard_extremes,
+)
 from jointsurv.longitudinal.paths import Marker
+from jointsurv.numerics import Array
 from jointsurv.survival.influence import Solved
 
 
@@ -22,7 +28,7 @@ def naming_extremes(markers: Sequence[Marker], extremes: str) -> Iterator[None]:
         yield
     except FitError as error:
         if extremes == "error" and (named := describe_extremes(markers)):
-            error.args = (f"{error} {named}",)
+            error.args = (f"{error} {named} {REMEDIES}",)
         raise
 
 
@@ -48,6 +54,18 @@ def check_extremes(
             fit = call.function(cleaned, **{**again, "start": None, "horizon": None})
         return pd.DataFrame({"estimate": fit.coef, "se": fit.se})
 
+    def exposure(subjects: Array) -> float:
+        table, influence = estimates(), solved.influence
+        columns = np.isin(solved.names, table.index)
+        shifts = (
+            np.abs(influence.total[:, columns])
+            * influence.weights[:, None]
+            / table["se"].to_numpy()
+        )
+        return float((shifts[subjects].sum(axis=0) + len(subjects) * shifts.max(axis=0)).max())
+
     used = any(path.source for path in data.paths)
     extremes = call.options["extremes"] if used else "keep"
-    return guard_extremes(data.cohort, data.markers if used else (), estimates, refit, extremes)
+    return guard_extremes(
+        data.cohort, data.markers if used else (), estimates, refit, extremes, exposure=exposure
+    )
