@@ -1,5 +1,6 @@
 """The overall effect of a covariate, through the markers and the hazard together."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.times import read_times
-from jointsurv.errors import HorizonError, OptionError, checks_keywords, listing, plain
+from jointsurv.errors import HorizonError, OptionError, checks_keywords, listing
 from jointsurv.inference.bootstrap import cluster_codes
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import normal_quantile
@@ -142,8 +143,10 @@ class OverallEffects:
                 f"{column!r} does not have two values but {len(seen)}. Say which to compare with "
                 f"values=(reference, other){example}."
             )
-        pair = plain(values)
-        if not isinstance(pair, list | tuple) or len(pair) != 2 or pair[0] == pair[1]:
+        ordered = pd.api.types.is_list_like(values, allow_sets=False)
+        pair = list(values) if ordered and not isinstance(values, Mapping) else []
+        scalars = len(pair) == 2 and all(map(pd.api.types.is_scalar, pair))
+        if not scalars or pd.Series(pair, dtype=object).nunique() != 2:
             raise OptionError(
                 f"values={values!r} must be two different values: (reference, other)."
             )
@@ -153,7 +156,7 @@ class OverallEffects:
                 raise OptionError(f"{column!r} holds numbers, and {value!r} is not a finite one.")
             if not numeric and value not in seen:
                 raise OptionError(f"{column!r} is never {value!r}. It has {listing(seen)}.")
-        return list(pair)
+        return pair
 
     def _arms(self, column: str, values: list[Any]) -> list[Patterns]:
         """Everyone's covariates with the column set to each value."""
