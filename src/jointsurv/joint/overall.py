@@ -82,7 +82,8 @@ class OverallEffects:
             chosen = np.arange(len(chosen)) == model.cause_place(cause)
         arms = self._arms(column, self._compared(column, values))
         given = np.unique(read_times(times))
-        curves = Curves(model, self._within_follow_up(given), chosen)
+        events = self.cohort.exit_time[self.cohort.status > 0]
+        curves = Curves(model, self._within_follow_up(given), chosen, events)
         shares = self.cohort.weights / self.cohort.weights.sum()
         group = curves.groups(arms, shares)
         weights = np.bincount(group, shares)
@@ -119,7 +120,7 @@ class OverallEffects:
         table = self.overall_effect(column, times, values=values, cause=cause, level=level)
         event = cause or (model.causes[0] if len(model.causes) == 1 else "any event")
         title = f"Overall effect on {event} of {column} {other} against {reference}"
-        return overall_effect_plot(table, title, model.axis.label, model.axis.unit, level, ax=ax)
+        return overall_effect_plot(table, title, model.axis.unit, level, ax=ax)
 
     def _compared(self, column: str, values: Any) -> list[Any]:
         """The reference value and the other."""

@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
 from jointsurv.errors import OptionError
-from jointsurv.report.style import BLUE, literal, panels, styled
+from jointsurv.report.style import BLUE, literal, panels, styled, time_label
 
 
 @styled
 def overall_effect_plot(
-    table: pd.DataFrame, title: str, time: str, unit: str | None, level: float, *, ax: Any = None
+    table: pd.DataFrame, title: str, unit: str | None, level: float, *, ax: Any = None
 ) -> Any:
     """A panel for each measure of `overall_effect`, with the hazard ratio on a log scale."""
     if ax is None:
@@ -21,7 +21,7 @@ def overall_effect_plot(
     if np.size(ax) != 3:
         raise OptionError("ax= needs three axes, one for each measure.")
     in_unit = f" ({literal(unit)})" if unit else ""
-    labels = "risk difference", f"restricted mean difference{in_unit}", "marginal hazard ratio"
+    labels = "risk difference", f"restricted mean\ndifference{in_unit}", "marginal hazard ratio"
     by_measure = table.groupby("measure", sort=False)
     for own, label, (measure, rows) in zip(np.ravel(ax), labels, by_measure, strict=True):
         curve, is_ratio = rows.droplevel("measure"), measure == "log hazard ratio"
@@ -34,7 +34,7 @@ def overall_effect_plot(
         else:
             own.fill_between(*limits, color=BLUE, alpha=0.18, linewidth=0)
             own.plot(curve["estimate"], color=BLUE)
-        own.set(xlabel=literal(time), ylabel=label)
+        own.set(xlabel=literal(time_label(unit)), ylabel=label)
         if is_ratio:
             own.set_yscale("log")
             low, high = own.get_ylim()

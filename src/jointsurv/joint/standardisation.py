@@ -19,10 +19,10 @@ from jointsurv.numerics.linalg import sum_by
 from jointsurv.numerics.quadrature import gauss_hermite
 from jointsurv.prediction.latent_model import LatentModel
 
-PANELS, ORDER = 8, 3
+PANELS, ORDER = 6, 3
 # The relative error allowed on each axis of u, and the reach of an even grid in SDs.
-TOLERANCE, REACH = 2e-4, 5.5
-MOST_NODES = 2048
+TOLERANCE, REACH = 5e-4, 5.5
+MOST_NODES, LEAST_MASS = 2048, 1e-7
 # Beyond this many patterns of covariates, those whose log hazards share a cell are averaged. The
 # error is of the order of the squared width, which so shrinks as fast as a standard error.
 MOST_EXACT, CELL_WIDTH = 32, 1.0
@@ -62,6 +62,7 @@ class Curves:
     """Four curves at increasing `times`, for the causes in the mask `chosen` together.
 
     They are the incidence F(t), the integral of s dF(s), survival from all causes, and dF/dt.
+    The times of the cohort's `events` show where the integrals need short steps.
 
     Attributes
     ----------
@@ -73,15 +74,17 @@ class Curves:
         For each cause and stratum, the log baseline there and its derivative in its parameters.
     """
 
-    def __init__(self, model: LatentModel, times: Array, chosen: Array) -> None:
+    def __init__(self, model: LatentModel, times: Array, chosen: Array, events: Array) -> None:
         self.model, self.times, self.chosen = model, times, chosen
         structure, clock = model.structure, model.structure.clock
         assert clock
         # A hazard may have no value at the very start.
         instants = np.maximum(times, clock.start + 1e-6 * (model.end - clock.start))
         if not clock.discrete:
-            even = np.linspace(clock.start, instants[-1], PANELS + 1)[1:]
-            edges = np.unique(np.r_[clock.edges, instants, even])
+            shares = np.arange(PANELS) / PANELS
+            even = clock.start + (instants[-1] - clock.start) * shares[2::2]
+            crowded = np.quantile(np.r_[events[events < instants[-1]], instants[-1]], shares)
+            edges = np.unique(np.r_[clock.edges, instants, even, crowded])
             clock = replace(clock, edges=edges[edges < instants[-1]])
         nodes, widths, _, place = clock.nodes(np.array([clock.start]), instants[-1:], ORDER)
         self.steps = nodes[place]
@@ -287,7 +290,7 @@ def _normal_rule(spreads: Array) -> tuple[Array, Array]:
     for axis, spread in enumerate(spreads):
         if spread > 1.5 or (axis == 0 and spread > 0.6):
             # Survival is then nearly a step, on which an even grid beats Gauss's rule.
-            step = min(0.9, 1.2 / spread)
+            step = min(0.9, 1.5 / spread)
             own = step * np.arange(-(REACH // step), REACH // step + 1)
             weights = softmax(-(own**2) / 2)
         else:
@@ -297,7 +300,7 @@ def _normal_rule(spreads: Array) -> tuple[Array, Array]:
             own = nodes[:, 0]
         points = np.vstack([np.repeat(points, len(own), axis=1), np.tile(own, len(masses))])
         masses = np.outer(masses, weights).ravel()
-        points, masses = points[:, masses > 1e-8], masses[masses > 1e-8]
+        points, masses = points[:, masses > LEAST_MASS], masses[masses > LEAST_MASS]
         if len(masses) > MOST_NODES:
             from scipy.stats import qmc
 
