@@ -11,6 +11,7 @@ parts:
     numbered: 2
     chapters:
       - file: book/foundations/full-likelihood
+      - file: book/joint/associations
       - file: book/foundations/dynamic-prediction
   - caption: Effects that survive censoring
     numbered: 2

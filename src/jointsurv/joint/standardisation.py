@@ -25,7 +25,7 @@ TOLERANCE, REACH = 5e-4, 5.5
 MOST_NODES, LEAST_MASS = 2048, 1e-7
 # Beyond this many patterns of covariates, those whose log hazards share a cell are averaged. The
 # error is of the order of the squared width, which so shrinks as fast as a standard error.
-MOST_EXACT, CELL_WIDTH = 32, 1.0
+MOST_EXACT, CELL_WIDTH = 32, 1.5
 BLOCK_SIZE = 40_000
 # Nobody survives a step with this log hazard, and a larger one would cost the gradient digits.
 CERTAIN = 12.0
