@@ -8,9 +8,11 @@ dependencies:
   - matplotlib-base>=3.9
   - numba>=0.61
   - numpy>=2.0
+  - openpyxl>=3.1
   - pandas>=2.2.2
   - pyarrow>=17
   - pyreadstat>=1.3.4
+  - python-docx>=1.1.2
   - scikit-learn>=1.5
   - scipy>=1.14
   - seaborn>=0.13
@@ -24,7 +26,6 @@ dependencies:
   - dask-core
   - distributed
   - hypothesis
-  - openpyxl
   - polars
   - pytest
   - pytest-xdist

@@ -34,6 +34,7 @@ from jointsurv.errors import (
 )
 from jointsurv.inference.bootstrap import Bootstrap, Replicates
 from jointsurv.inference.pooling import Pooled, pool
+from jointsurv.inference.presentation import forest_plot, model_table
 from jointsurv.joint.model import joint_model
 from jointsurv.joint.results import JointFit
 from jointsurv.longitudinal.comparison import likelihood_ratio
@@ -88,6 +89,7 @@ __all__ = [
     "cross_validate",
     "cumulative_incidence",
     "datasets",
+    "forest_plot",
     "infection_dates",
     "joint_model",
     "kaplan_meier",
@@ -96,6 +98,7 @@ __all__ = [
     "likelihood_ratio",
     "marker_panel",
     "mixed_model",
+    "model_table",
     "pool",
     "read_adni",
     "read_cohort",

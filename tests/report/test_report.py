@@ -1,6 +1,4 @@
-import matplotlib.pyplot as plt
 import pandas as pd
-import pytest
 from numpy.testing import assert_allclose
 
 import jointsurv as js
@@ -8,12 +6,6 @@ from jointsurv.report import book
 from jointsurv.report.tables import markdown_table, number
 
 HOSTILE = r"<b>$\bad{$|*x*"
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def test_effect_plot_draws_the_curve_the_average_and_the_weights(pbc, bili):

@@ -14,7 +14,7 @@ from jointsurv.cohort.base import CohortData, require_cohort
 from jointsurv.cohort.events import cause_codes, event_status
 from jointsurv.cohort.groups import Grouping
 from jointsurv.cohort.roles import find_roles, identify
-from jointsurv.cohort.summary import cohort_summary, plot_tables
+from jointsurv.cohort.summary import baseline_table, cohort_summary, plot_tables
 from jointsurv.errors import DataError, OptionError, check_option, checks_keywords, listing
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
@@ -331,6 +331,31 @@ class Cohort(CohortData):
             The groups of the baseline table, such as a trial's arms. By default, the outcomes.
         """
         return cohort_summary(self, columns, by)
+
+    @checks_keywords
+    def baseline_table(
+        self,
+        columns: Any = None,
+        *,
+        by: Grouping | None = None,
+        labels: Mapping[Any, str] | None = None,
+        median: Any = None,
+    ) -> pd.DataFrame:
+        """A paper's first table, for `write_table`. A marker's baseline is its first measurement.
+
+        Means, quartiles and percentages use any sampling weights, and counts do not. Percentages
+        are of those whose value is known.
+
+        Parameters
+        ----------
+        columns, by
+            As in `summary`.
+        labels : mapping, optional
+            Your words for columns, levels and causes, as in `model_table`.
+        median : str or list of str, optional
+            The columns, or "follow-up", to give as median and quartiles in place of mean and SD.
+        """
+        return baseline_table(self, columns, by, labels, median)
 
     @checks_keywords
     def plot(self, markers: Any = None, *, most: int = 40) -> Any:

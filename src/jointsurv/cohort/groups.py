@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.base import CohortData
+from jointsurv.cohort.column_types import plain_levels
 from jointsurv.errors import DataError, OptionError, listing, plain
 from jointsurv.numerics import Array
+from jointsurv.report.labels import Labels
 
 
 @runtime_checkable
@@ -76,6 +78,18 @@ def group_name(grouping: Grouping) -> str:
     if isinstance(grouping, Labelling):
         return group_name(grouping.labels)
     return grouping if isinstance(grouping, str) else ", ".join(grouping)
+
+
+def group_labels(groups: Sequence[Any], name: str, labels: Labels) -> list[str]:
+    """The user's words for each group of the grouping that `group_name` calls `name`."""
+
+    def label(group: Any) -> str:
+        if not isinstance(group, tuple):
+            return labels.level(name, plain_levels([group])[0])
+        names = name.split(", ") if name.count(", ") == len(group) - 1 else [name] * len(group)
+        return labels.get(group, ", ".join(map(labels.level, names, plain_levels(group))))
+
+    return [str(label(group)) for group in groups]
 
 
 def for_new_subjects(grouping: Grouping | None, cohort: CohortData) -> Grouping | None:

@@ -9,10 +9,11 @@ import pandas as pd
 from jointsurv.cohort.base import CohortData
 from jointsurv.cohort.column_types import plain_levels
 from jointsurv.cohort.formulas import learn, measurements, parse_expression, subject_rows
-from jointsurv.cohort.groups import Grouping, group_codes, group_name
+from jointsurv.cohort.groups import Grouping, group_codes, group_labels, group_name
 from jointsurv.cohort.transforms import Categories
-from jointsurv.errors import DataError, FormulaError
+from jointsurv.errors import DataError, FormulaError, check_option
 from jointsurv.numerics import Array
+from jointsurv.report.labels import Labels
 from jointsurv.report.summary import Summary
 from jointsurv.report.tables import decimals_for, number
 
@@ -82,6 +83,22 @@ def cohort_summary(cohort: CohortData, columns: Columns, by: Grouping | None) ->
     elif cohort.n_visits_dropped:
         notes.append(f"Visits after exit, left out: {cohort.n_visits_dropped:,}.")
     return Summary("Cohort", facts, tables, (*notes, *getattr(cohort, "notes", ())))
+
+
+def baseline_table(
+    cohort: CohortData, columns: Columns, by: Grouping | None, labels: Any, median: Any
+) -> pd.DataFrame:
+    """The baseline table alone, in the user's words, with each row saying what its numbers are."""
+    words, chosen = Labels(labels), _chosen(cohort, columns, by)[0]
+    variables = {label: _values(cohort, name) for label, name in chosen.items()}
+    quantities = {k: k for k, own in [*variables.items(), *_follow_up(cohort)] if _is_quantity(own)}
+    quantities |= {name: label for label, name in chosen.items() if label in quantities}
+    median = [median] if isinstance(median, str) else list(median or ())
+    for name in median:
+        check_option("median", name, list(quantities))
+    table = _baseline(cohort, variables, by, words, [quantities[name] for name in median])
+    words.check([*cohort.subjects, *cohort.visits])
+    return table
 
 
 def visit_counts(cohort: CohortData) -> pd.DataFrame:
@@ -186,58 +203,84 @@ def _ranges(cohort: CohortData, variables: Mapping[str, pd.Series]) -> pd.DataFr
     return pd.DataFrame(rows, list(known), ["values", "min", "median", "max"])
 
 
-def _groups(cohort: CohortData, by: Grouping | None) -> list[tuple[str, Array]]:
+def _groups(cohort: CohortData, by: Grouping | None, words: Labels) -> list[tuple[str, Array]]:
     if by is None:
-        return list(outcome_groups(cohort).items())
+        return [(words.get(name, name), own) for name, own in outcome_groups(cohort).items()]
     codes, labels = group_codes(cohort, by, "by")
     if len(labels) > MOST_GROUPS:
         raise DataError(
             f"by= makes {len(labels):,} groups, and a table takes {MOST_GROUPS}. Group its values "
             "first, as in by=pandas.qcut(cohort.subjects[column], 3)."
         )
-    names = [", ".join(map(str, own)) if isinstance(own, tuple) else str(own) for own in labels]
+    names = group_labels(labels, group_name(by), words)
     if isinstance(labels[0], int | float) and group_name(by):
-        names = [f"{group_name(by)}: {label}" for label in plain_levels(labels)]
+        pairs = zip(names, plain_levels(labels), strict=True)
+        names = [f"{words(group_name(by))}: {n}" if n == str(own) else n for n, own in pairs]
     return [(name, codes == code) for code, name in enumerate(names)]
 
 
 def _baseline(
-    cohort: CohortData, values: Mapping[str, pd.Series], by: Grouping | None
+    cohort: CohortData,
+    values: Mapping[str, pd.Series],
+    by: Grouping | None,
+    labels: Labels | None = None,
+    median: Sequence[str] = (),
 ) -> pd.DataFrame:
-    groups = [*_groups(cohort, by), ("all", np.ones(len(cohort), dtype=bool))]
+    """With `labels` it is for a paper, and each row names its statistic."""
+    words = labels or Labels(None)
+
+    def fixed(text: str) -> str:
+        return words.get(text, text.capitalize() if labels else text)
+
+    groups = [*_groups(cohort, by, words), (fixed("all"), np.ones(len(cohort), dtype=bool))]
     masks, weights = [mask for _, mask in groups], cohort.weights
-    rows = [("subjects", [_share(mask, masks[-1], weights) for mask in masks])]
+    rows = [(fixed("subjects"), "n (%)", [_share(mask, masks[-1], weights) for mask in masks])]
     variables = [
-        (label, own.groupby(level=0).first().reindex(range(len(cohort))))
-        for label, own in values.items()
+        (name, words(name) if labels else name, own.groupby(level=0).first())
+        for name, own in values.items()
     ]
-    variables += _follow_up(cohort)
-    for label, column in variables:
+    unit = f", {cohort.unit}" if labels and cohort.unit else ""
+    variables += [(k, words.get(k, fixed(k) + unit), own) for k, own in _follow_up(cohort)]
+    for name, label, given in variables:
+        column = given.reindex(range(len(cohort)))
         known = column.notna().to_numpy()
         if column.dtype.kind in "Mm":
-            raise DataError(f"{label!r} holds dates or durations; turn them into numbers first.")
+            raise DataError(f"{name!r} holds dates or durations; turn them into numbers first.")
         if _is_quantity(column):
             numbers = column.to_numpy(dtype=float, na_value=np.nan)
             digits = decimals_for(float(np.std(numbers[known])), 3)
-            cells = [_mean(numbers[own & known], weights[own & known], digits) for own in masks]
-            rows.append((label, cells))
+            cell, kind = (_median, "median (IQR)") if name in median else (_mean, "mean (SD)")
+            cells = [cell(numbers[own & known], weights[own & known], digits) for own in masks]
+            rows.append((label, kind, cells))
         else:
             codes, levels = pd.factorize(column, sort=True)
-            for level, code in _levels(label, levels, column.dtype.kind in "fiub"):
-                rows.append((level, [_share(codes == code, own & known, weights) for own in masks]))
+            for level, code in _levels(levels, column.dtype.kind in "fiub"):
+                shown = label if level is None else f"{label}: {words.level(name, level)}"
+                cells = [_share(codes == code, own & known, weights) for own in masks]
+                rows.append((shown, "n (%)", cells))
         if not known.all():
-            rows.append((f"{label} missing", [number((own & ~known).sum()) for own in masks]))
+            rows.append((f"{label} missing", "n", [number((own & ~known).sum()) for own in masks]))
     if by is not None:
-        for label, ended in outcome_groups(cohort).items():
-            rows.append((f"outcome: {label}", [_share(ended, own, weights) for own in masks]))
-    return pd.DataFrame([row[1] for row in rows], [row[0] for row in rows], [g[0] for g in groups])
+        for name, ended in outcome_groups(cohort).items():
+            cells = [_share(ended, own, weights) for own in masks]
+            rows.append((f"{fixed('outcome')}: {words.get(name, name)}", "n (%)", cells))
+    index = [f"{label}, {kind}" if labels else label for label, kind, _ in rows]
+    return pd.DataFrame([row[2] for row in rows], index, [group[0] for group in groups])
 
 
-def _levels(label: str, levels: pd.Index, is_flag: bool) -> list[tuple[str, int]]:
-    """The label and code of each row of a category. Yes or no needs only the one."""
+def _levels(levels: pd.Index, is_flag: bool) -> list[tuple[Any, int]]:
+    """The level and code of each row of a category. Yes or no needs only the one."""
     if is_flag:
-        return [(label, len(levels) - 1 if any(levels) else len(levels))] if len(levels) else []
-    return [(f"{label}: {level}", code) for code, level in enumerate(plain_levels(levels))]
+        return [(None, len(levels) - 1 if any(levels) else len(levels))] if len(levels) else []
+    return [(level, code) for code, level in enumerate(plain_levels(levels))]
+
+
+def _median(values: Array, weights: Array, digits: int) -> str:
+    if not len(values):
+        return ""
+    weighted: dict[str, Any] = {"weights": weights, "method": "inverted_cdf"}
+    quartiles = np.quantile(values, [0.5, 0.25, 0.75], **(weighted if np.ptp(weights) else {}))
+    return "{} ({} to {})".format(*(number(each, digits) for each in quartiles))
 
 
 def _share(chosen: Array, among: Array, weights: Array) -> str:

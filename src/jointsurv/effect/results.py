@@ -11,6 +11,7 @@ from jointsurv.effect.horizon import Window
 from jointsurv.errors import OptionError, check_count, check_option
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import wald_table
+from jointsurv.inference.presentation import Wording
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
 from jointsurv.report.summary import Summary
@@ -18,6 +19,7 @@ from jointsurv.survival.changing import tests_of_basis
 from jointsurv.survival.guard import check_extremes
 from jointsurv.survival.influence import RISK_SETS
 from jointsurv.survival.results import HazardFit
+from jointsurv.survival.wording import hazard_wording
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -172,6 +174,9 @@ class EffectFit(HazardFit):
     def _table(self, level: float) -> pd.DataFrame:
         role = np.where(self.coef.index.isin(self.of), "average", "adjuster")
         return super()._table(level).assign(role=role)
+
+    def _wording(self) -> Wording:
+        return hazard_wording(self, self.cohort.unit, averaged=True)
 
     def summary(self) -> Summary:
         """The estimates, the window, the counts, and how heavy the weights are."""

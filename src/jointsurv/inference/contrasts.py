@@ -14,27 +14,34 @@ from jointsurv.errors import FitError, OptionError, choices
 from jointsurv.numerics import Array
 
 
-def _factors(name: str) -> list[str]:
-    """The factors of a term or a coefficient, without their levels or column numbers."""
+def factors_of(name: str) -> list[tuple[str, str | None]]:
+    """The factors of a term or a coefficient, each with its level or column number, if any."""
     factors, depth, quoted, in_level = [""], 0, False, False
+    codes: dict[int, str] = {}
     for place, character in enumerate(name):
         outside = depth == 0 and not quoted
         if in_level:
             in_level = not (character == "]" and name[place + 1 : place + 2] in ("", ":"))
+            codes[len(factors) - 1] += character * in_level
         elif outside and character == "[":
-            in_level = True
+            in_level, codes[len(factors) - 1] = True, ""
         elif outside and character == ":":
             factors.append("")
         else:
             quoted ^= character == "`"
             depth += (character == "(") - (character == ")")
             factors[-1] += character
-    return factors
+    return [(factor, codes.get(place)) for place, factor in enumerate(factors)]
 
 
 def term_of(name: Any) -> str:
     """The term that a coefficient is named after: "ns(t, 3)[1]:sex[T.m]" gives "ns(t, 3):sex"."""
-    return ":".join(_factors(str(name)))
+    return ":".join(factor for factor, _ in factors_of(str(name)))
+
+
+def same_term(first: Any, second: Any) -> bool:
+    """Whether two spellings name one term or coefficient."""
+    return _spelling(str(first)) == _spelling(str(second))
 
 
 def _spelling(term: str) -> list[str]:
@@ -57,7 +64,7 @@ def coefficients_of(asked: Any, names: pd.Index, terms: Sequence[str]) -> Array:
     for level, value in enumerate(outer[: names.nlevels - 1]):
         within &= names.get_level_values(level) == value
     for candidates in (terms, names.get_level_values(-1)):
-        found = within & [_spelling(str(each)) == _spelling(str(term)) for each in candidates]
+        found = within & [same_term(each, term) for each in candidates]
         if found.any():
             return np.flatnonzero(found)
     valid = [(*n[:-1], t) for n, t in zip(names, terms, strict=True)] if outer else list(terms)

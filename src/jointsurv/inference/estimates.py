@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.special import chdtrc, ndtr, ndtri
 
 from jointsurv.errors import OptionError, check_option, checks_keywords
-from jointsurv.inference import contrasts
+from jointsurv.inference import contrasts, presentation
+from jointsurv.inference.presentation import Names, Wording
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 
@@ -185,8 +186,48 @@ class Estimates(Summarised):
         se = np.sqrt(np.einsum("ca,ab,cb->c", weights, self.covariance, weights))
         return wald_table(pd.Series(weights @ self.coef.to_numpy(), rows.index), se, level)
 
-    def plot(self, *, exponentiate: bool = False, **options: Any) -> Any:
-        """Draw the estimates, or their ratios, with 95% intervals, and return the axes."""
-        from jointsurv.report.forest import forest
+    def _wording(self) -> Wording:
+        """What the coefficients mean. A fit that has ratios, levels or methods overrides this."""
+        return Wording()
 
-        return forest(exponentiated(self.tidy()) if exponentiate else self.tidy(), **options)
+    def _counts(self: Any) -> dict[str, Any]:
+        """What a report says of the data, for a fit that has a `cohort`."""
+        cohort, replicates = self.cohort, getattr(self, "bootstrap", None)
+        return {
+            "subjects": len(cohort) - len(getattr(self, "unused", ())),
+            "visits": len(self.measured(cohort)[0] if hasattr(self, "measured") else cohort.visits),
+            "events": np.bincount(cohort.status, minlength=len(cohort.causes) + 1)[1:].tolist(),
+            "weighted": bool((cohort.weights != 1).any()),
+            "replicates": len(replicates.estimates) if replicates else 0,
+        }
+
+    def table(self, labels: Names = None, **options: Any) -> pd.DataFrame:
+        """Rows such as "1.52 (1.10 to 2.09)", with your labels and the reference levels.
+
+        The options are those of `model_table`, which also sets several fits side by side.
+        """
+        return presentation.model_table({"": self}, labels=labels, **options)
+
+    @checks_keywords
+    def report(
+        self,
+        labels: Names = None,
+        *,
+        per: Names = None,
+        terms: Any = None,
+        level: float = 0.95,
+        digits: int = 2,
+    ) -> str:
+        """A paragraph of methods and results, written from the fit's own options and numbers.
+
+        The arguments are those of `model_table`; `terms` chooses the results that are quoted.
+        """
+        return presentation.report(self, labels, per, terms, level, digits)
+
+    def plot_forest(self, labels: Names = None, **options: Any) -> Any:
+        """Draw the rows of `table`, and return the axes. The options are `forest_plot`'s."""
+        return presentation.forest_plot({"": self}, labels=labels, **options)
+
+    def plot(self, **options: Any) -> Any:
+        """Draw the estimates with their intervals, as `plot_forest` does."""
+        return self.plot_forest(**options)

@@ -13,12 +13,14 @@ from jointsurv.errors import checks_keywords
 from jointsurv.inference.bootstrap import Replicates
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, influence_covariance
+from jointsurv.inference.presentation import Wording
 from jointsurv.joint import parameters
 from jointsurv.joint.comparison import nesting
 from jointsurv.joint.overall import OverallEffects
 from jointsurv.joint.residuals import JointResiduals
 from jointsurv.joint.submodel import MarkerSubmodel
 from jointsurv.joint.summary import joint_summary
+from jointsurv.joint.wording import joint_wording
 from jointsurv.latent.classes import Classes, Components
 from jointsurv.latent.estimation import Optimum
 from jointsurv.latent.likelihood import Data
@@ -312,6 +314,9 @@ class JointFit(JointResiduals, OverallEffects, DynamicForecasts, Likelihood, Est
     def test_constant(self, *, cause: str | None = None) -> pd.DataFrame:
         """Wald tests that β(t) is constant, for each term that the formula lets change."""
         return changing.constancy_tests(*self._of_cause(cause))
+
+    def _wording(self) -> Wording:
+        return joint_wording(self)
 
     def summary(self) -> Summary:
         """Every submodel, with the counts and the measures of fit."""

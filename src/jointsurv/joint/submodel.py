@@ -7,9 +7,11 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import check_option
+from jointsurv.inference.presentation import Wording
 from jointsurv.latent.markers import MarkerParameters
 from jointsurv.longitudinal.means import MeanModel, MeanTrajectories
 from jointsurv.longitudinal.measurements import Specification
+from jointsurv.longitudinal.wording import marker_wording
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 
@@ -65,6 +67,9 @@ class MarkerSubmodel(MeanTrajectories):
 
     def _mean_model(self) -> MeanModel:
         return MeanModel(self.name, self.model.fixed, self.cohort)
+
+    def _wording(self) -> Wording:
+        return marker_wording(self.model)
 
     def summary(self) -> Summary:
         """The fixed effects and the variance components."""

@@ -15,6 +15,7 @@ from jointsurv.cohort.groups import Grouping, for_new_subjects, group_name
 from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import influence_covariance
+from jointsurv.inference.presentation import Wording
 from jointsurv.latent.classes import OneClass
 from jointsurv.latent.markers import Marker
 from jointsurv.latent.rules import Rule
@@ -33,6 +34,7 @@ from jointsurv.longitudinal.prediction import (
     TrainingSource,
 )
 from jointsurv.longitudinal.residuals import Fitted, quantile_residuals, residual_table
+from jointsurv.longitudinal.wording import mixed_wording
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
 from jointsurv.report.summary import Summary
@@ -319,6 +321,9 @@ class MixedFit(MeanTrajectories, Likelihood):
     def _mean_model(self) -> MeanModel:
         groups = None if self.by is None else (group_name(self.by), list(self.model.solutions))
         return MeanModel(self.name, self.model.fixed, self.cohort, groups)
+
+    def _wording(self) -> Wording:
+        return mixed_wording(self)
 
     def summary(self) -> Summary:
         """The fixed effects, the variance components and the counts."""

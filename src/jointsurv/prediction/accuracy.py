@@ -205,7 +205,7 @@ class Accuracy(Estimates):
         window = self.windows[labels.index(landmark)]
         return self.of([window], [risks], several=False, folds=self.folds)
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> pd.DataFrame:  # type: ignore[override]
         """The estimates, a row for each model and landmark and a column for each measure."""
         rows = self.coef.index[:: len(MEASURES)].droplevel("measure")
         return pd.DataFrame(self.coef.to_numpy().reshape(len(rows), -1), rows, list(MEASURES))

@@ -130,6 +130,9 @@ class DynamicForecasts(ABC):
 
         `patient` is an id of the fitted cohort, or a cohort of one. The other options are
         `until`, the last time shown, `cause`, and `marker`, the name of one marker or a list.
+        `landmarks="visits"` gives a row for every visit. A response such as `log(bili)` is drawn
+        in the units of `bili`, unless `scale="model"`. `labels` has your words for markers, causes
+        and "survival", and `xlabel` for time. `ax` takes an axes for each panel.
         """
         own = patient if isinstance(patient, Cohort) else self.cohort.select([patient])
         own = self.model.axis.adopt(own)

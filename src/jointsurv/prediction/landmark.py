@@ -20,6 +20,7 @@ from jointsurv.errors import (
 from jointsurv.inference.bootstrap import Bootstrap, Replicates, bootstrap, resample_subjects
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, hazard_table
+from jointsurv.inference.presentation import Wording
 from jointsurv.longitudinal.extremes import EXTREMES, ExtremesCheck, guard_extremes
 from jointsurv.longitudinal.paths import Marker, Markers, markers_on
 from jointsurv.longitudinal.terms import hazard_terms
@@ -30,6 +31,7 @@ from jointsurv.prediction.window import one_or_more
 from jointsurv.report.summary import Summary
 from jointsurv.survival.cox import CoxFit, cox
 from jointsurv.survival.guard import naming_extremes
+from jointsurv.survival.wording import landmark_wording
 
 VARIANCES = ("sandwich", "model", "bootstrap")
 
@@ -265,6 +267,9 @@ class LandmarkFit(Estimates):
         return self.model.forecast(
             cohort, self.markers, landmark, times, level, causes.index(cause)
         )
+
+    def _wording(self) -> Wording:
+        return landmark_wording(self)
 
     def summary(self) -> Summary:
         """The hazard ratios, and the counts at each landmark."""

@@ -1,12 +1,24 @@
 """Figures of forecasts: one patient's, their calibration, and their accuracy over time."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.report.style import BLUE, COLOURS, GREY, RED, WIDTH, literal, panels, styled
+from jointsurv.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    NARROW,
+    RED,
+    given_axes,
+    literal,
+    panels,
+    plain_log_axis,
+    styled,
+)
 
 BAND = {"alpha": 0.18, "linewidth": 0}
 
@@ -16,9 +28,11 @@ def patient_plot(
     curves: Mapping[float, list[pd.DataFrame]],
     measured: list[pd.Series],
     titles: list[str],
+    logarithmic: list[bool],
     xlabel: str,
     end: float,
     outcome: tuple[float, str] | None,
+    given: Any,
 ) -> Any:
     """A row for each landmark, with each marker's `measured` values and path, and then the risk.
 
@@ -26,9 +40,12 @@ def patient_plot(
     `outcome` says when and how the patient's follow-up ended.
     """
     rows, columns = len(curves), len(titles)
-    axes = panels(rows, columns, 0.8 + 1.5 * rows, sharex=True, sharey="col", squeeze=False)
-    figure, colours = axes[0, 0].figure, [BLUE] * len(measured) + [RED]
-    figure.set_figwidth(max(WIDTH, 1.8 * columns))
+    if given is None:
+        size = 0.8 + 1.15 * rows, max(NARROW, 1.8 * columns)
+        axes = panels(rows, columns, *size, sharex=True, sharey="col", squeeze=False)
+    else:
+        axes = given_axes(given, (rows, columns), "Each landmark has a row of panels")
+    colours = [BLUE] * len(measured) + [RED]
     for row, (landmark, tables) in zip(axes, curves.items(), strict=True):
         for ax, values in zip(row, measured, strict=False):
             if len(seen := values[values.index <= landmark]):
@@ -42,14 +59,41 @@ def patient_plot(
                 ax.axvspan(end, until, color=GREY, hatch="//", **BAND)
             if outcome and outcome[0] <= until:
                 ax.axvline(outcome[0], color="black", linewidth=0.8)
-        row[0].set_ylabel(f"known at {landmark:.3g}")
+        row[0].set_ylabel(f"known at {_short(landmark)}")
         row[-1].set_ylim(-0.02, 1.02)
+    span = min(ax.get_xlim()[0] for ax in axes.flat), max(ax.get_xlim()[1] for ax in axes.flat)
+    for ax in axes.flat:
+        ax.set_xlim(span)
+        ax.locator_params(axis="x", nbins=4, steps=[1, 2, 5, 10])
+    for place, (column, is_log) in enumerate(zip(axes.T, logarithmic, strict=False)):
+        for ax in column:
+            ax.set_yscale("log" if is_log else "linear")
+        low, high = min(ax.get_ylim()[0] for ax in column), max(ax.get_ylim()[1] for ax in column)
+        if is_log:
+            # Far ahead, a band can span many decades, and would flatten the path and the visits.
+            paths = np.concatenate([own[place].iloc[:, 0] for own in curves.values()])
+            seen_values = np.r_[paths, measured[place]]
+            low, high = max(low, seen_values.min() / 4), min(high, seen_values.max() * 4)
+        for ax in column:
+            ax.set_ylim(low, high)
+            if is_log:
+                plain_log_axis(ax.yaxis, low, high, 5)
     for ax, title in zip(axes[0], titles, strict=True):
-        ax.set_title(literal(title))
-    ending = f"; {outcome[1]} at {outcome[0]:.3g}" if outcome else ""
+        inches = ax.get_position().width * ax.figure.get_figwidth()
+        ax.set_title(literal(textwrap.fill(title, max(14, int(16 * inches)))), fontsize=9)
+    ending = f"; {outcome[1]} at {_short(outcome[0])}" if outcome else ""
     line = " (solid line)" if outcome and outcome[0] <= until else ""
-    figure.supxlabel(literal(xlabel + ending + line), fontsize="medium")
+    figure = axes[0, 0].figure
+    if len(figure.axes) == axes.size and figure.get_layout_engine():
+        figure.supxlabel(literal(xlabel + ending + line), fontsize="medium")
+    else:
+        for ax in axes[-1]:
+            ax.set_xlabel(literal(xlabel))
     return axes
+
+
+def _short(time: float) -> str:
+    return f"{time:.3g}" if abs(time) < 100 else f"{time:.0f}"
 
 
 @styled

@@ -1,12 +1,26 @@
 """Forest plots: a row for each term, with a point and a bar for each estimate."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
-from jointsurv.report.style import BLUE, GREY, ORANGE, literal, panels, styled
+from jointsurv.report.style import (
+    BLUE,
+    GREY,
+    NARROW,
+    ORANGE,
+    literal,
+    make_room,
+    panels,
+    plain_log_axis,
+    styled,
+)
+
+# An axis of ratios goes no further from one than this; an arrow marks an interval that does.
+FURTHEST = 1e4
 
 
 def _rows(ax: Any, labels: pd.Index, xlabel: str, null: float = 0) -> None:
@@ -24,25 +38,49 @@ def _bars(
 
 
 @styled
-def forest(table: pd.DataFrame, *, ax: Any = None, xlabel: str | None = None) -> Any:
-    """Each row of a `tidy` table. Ratios are drawn on a logarithmic axis, about one."""
-    ax = ax or panels(height=0.9 + 0.3 * len(table))
-    ratios = "ratio" in table.columns
+def forest(rows: pd.DataFrame, xlabel: str, *, ratios: bool, ax: Any = None) -> Any:
+    """Each of `labelled_rows`, under its part's heading, and beside it any `text`."""
+    width = NARROW if ax is None else ax.get_position().width * ax.figure.get_figwidth() / 0.8
+    lines: list[dict[str, Any]] = []
+    for part, own in rows.groupby("part", sort=False):
+        lines += [{"label": part, "heading": True}] * bool(part) + own.to_dict("records")
+    table = pd.DataFrame(lines).reindex(columns=[*rows.columns, "heading"])
+    labels = [textwrap.fill(label, max(14, int(5 * width))) for label in table["label"]]
+    heights = np.array([1.6 + label.count("\n") for label in labels])
+    place = heights.cumsum() - heights / 2
+    ax = ax or panels(height=0.7 + 0.14 * heights.sum(), width=NARROW)
+    ax.axvline(float(ratios), color=GREY, linewidth=0.8)
+    values = table[["estimate", "lower", "upper"]].to_numpy(float)
+    shown = values.clip(1 / FURTHEST, FURTHEST) if ratios else values
+    base = table["reference"].eq(True).to_numpy()
+    ax.hlines(place, shown[:, 1], shown[:, 2], color=BLUE)
+    inside = ~base & (shown == values)[:, 0]
+    ax.plot(values[inside, 0], place[inside], "s", color=BLUE, markersize=4.5)
+    ax.plot(values[base, 0], place[base], "s", color=GREY, markersize=4.5, markerfacecolor="white")
+    for side, arrow in ((1, "<"), (2, ">")):
+        if (cut := np.abs(shown - values)[:, side] > 0).any():
+            ax.plot(shown[cut, side], place[cut], arrow, color=BLUE, markersize=4.5)
+    ax.set_yticks(place, map(literal, labels), fontsize=8.5)
+    for label, is_heading in zip(ax.get_yticklabels(), table["heading"].notna(), strict=True):
+        label.set_fontweight("bold" if is_heading else "normal")
+    ax.set(ylim=(heights.sum(), 0))
+    ax.set_xlabel(literal(xlabel))
+    ax.tick_params(axis="y", length=0)
+    ax.spines[["left", "top", "right"]].set_visible(False)
+    ticks = max(4, int(1.4 * width) - 2 * ("text" in table))
     if ratios:
-        table = table.rename(
-            columns={"ratio": "estimate", "ratio_lower": "lower", "ratio_upper": "upper"}
-        )
         ax.set_xscale("log")
-        decades = np.log10(max(table["upper"].max(), 1) / min(table["lower"].min(), 1))
-        steps = (1,) if decades > 3 else (1, 2, 5) if decades > 0.7 else None
-        ax.xaxis.set_major_locator(
-            LogLocator(subs=steps) if steps else MaxNLocator(6, steps=[1, 2, 5, 10])
-        )
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.minorticks_off()
-    xlabel = xlabel or f"{'ratio' if ratios else 'estimate'} and 95% interval"
-    _rows(ax, table.index, xlabel, null=float(ratios))
-    _bars(ax, table, 0, BLUE, "o")
+        low, high = np.nanmin(shown, initial=1), np.nanmax(shown, initial=1)
+        margin = max(high / low, 1.001) ** 0.08
+        ax.set_xlim(low / margin, high * margin)
+        plain_log_axis(ax.xaxis, *ax.get_xlim(), ticks)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(ticks))
+    for y, text in zip(place, table["text"].fillna(""), strict=True) if "text" in table else ():
+        at = {"xycoords": ax.get_yaxis_transform(), "textcoords": "offset points"}
+        short = text.replace(" to ", "–") if ratios else text
+        ax.annotate(short, (1, y), (4, 0), va="center", fontsize=8.5, **at)
+    make_room(ax)
     return ax
 
 

@@ -1,7 +1,6 @@
-"""Data frames as Markdown, LaTeX and CSV tables, in which a user's labels stay text."""
+"""Data frames as tables in files, in which a user's labels stay text."""
 
 import csv
-import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,9 +10,12 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.errors import OptionError, checks_keywords, choices
+from jointsurv.report import office
+from jointsurv.report.files import FilePath, as_path, write_whole
 
 Digits: TypeAlias = int | Mapping[Any, int]
 
+NUMERIC = re.compile(r"<?([-−\d.,%()/\s]|(?<=\d )to |\(reference\))*")
 LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -26,6 +28,7 @@ LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "−": "$-$",
+        "×": r"$\times$",
         "≤": r"$\leq$",
         "≥": r"$\geq$",
         "\u00a0": "~",
@@ -45,6 +48,22 @@ def decimals_for(spread: float, significant: int = 2) -> int:
     if not (np.isfinite(spread) and spread > 0):
         return significant
     return max(0, significant - 1 - int(np.floor(np.log10(spread))))
+
+
+def interval_text(estimate: float, lower: float, upper: float, digits: int = 2) -> str:
+    """As "1.52 (1.10 to 2.09)", with more decimals if those would not tell the three apart."""
+    values = estimate, lower, upper
+    if not np.isfinite(values).all():
+        return number(estimate, digits) if np.isnan(lower) else "not estimable"
+    gaps = [gap for gap in (estimate - lower, upper - estimate) if gap > 0]
+    digits = max(digits, min(8, decimals_for(min(gaps), 1))) if gaps else digits
+    texts = [number(v, digits) if abs(v) < 1e9 else f"{v:.1e}".replace("-", "−") for v in values]
+    return "{} ({} to {})".format(*texts)
+
+
+def p_text(p: float) -> str:
+    """A p-value to three decimals, and never as zero."""
+    return "<0.001" if p < 0.001 else number(p, 3)
 
 
 def with_error(table: pd.DataFrame, column: str, digits: int = 3) -> pd.Series:
@@ -82,36 +101,49 @@ def _shows_index(frame: pd.DataFrame) -> bool:
     return bool(frame.index.name) or not isinstance(frame.index, pd.RangeIndex)
 
 
-def _grid(
-    frame: pd.DataFrame, digits: Digits, escape: Callable[[str], str]
-) -> tuple[list[bool], list[tuple[str, ...]]]:
-    """Whether each column is set to the right, and the rows of cells from the header down."""
-    columns, right = [], []
+def _cell(value: Any, places: int, is_p: bool) -> tuple[str, float | None, int]:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number):
+        return _text(value), None, 0
+    if isinstance(value, int | np.integer):
+        # A spreadsheet would round a long record number.
+        return (number(value), int(value), 0) if abs(value) < 1e15 else (str(value), None, 0)
+    least = 10.0**-places
+    text = f"<{number(least, places)}" if is_p and value < least else number(value, places)
+    return text, float(value), places  # type: ignore[arg-type]
+
+
+def _cells(
+    frame: pd.DataFrame, digits: Digits
+) -> tuple[list[office.Row], list[office.Row], list[bool]]:
+    """The rows of the heading, those of the body, and whether each column is set to the right."""
+    columns, right, depth = [], [], frame.columns.nlevels
     if _shows_index(frame):
         labels = frame.index.to_frame(index=False)
         repeats = (labels == labels.shift()).cummin(axis=1)
         repeats.iloc[:, -1] = False
         for level, name in enumerate(frame.index.names):
             shown = labels.iloc[:, level].astype(object).mask(repeats.iloc[:, level], "")
-            columns.append([name or " ", *shown])
+            texts = [*[""] * (depth - 1), name or " ", *shown]
+            columns.append([_cell(_text(text), 0, False) for text in texts])
             right.append(False)
     for name, values in frame.items():
         places = digits.get(name, 3) if isinstance(digits, Mapping) else digits
-        cells = [
-            number(value, places)
-            if isinstance(value, int | float | np.number) and not isinstance(value, bool)
-            else _text(value)
-            for value in values
-        ]
-        if name == "p" and values.dtype.kind == "f":
-            least = 10.0**-places
-            cells = [
-                f"<{number(least, places)}" if p < least else c
-                for p, c in zip(values, cells, strict=True)
-            ]
-        columns.append([name, *cells])
-        right.append(all(re.fullmatch(r"<?[-−\d.,%()/\s]*", text) for text in cells))
-    return right, [tuple(escape(_text(cell)) for cell in row) for row in zip(*columns, strict=True)]
+        headings = name if depth > 1 else (name,)
+        cells = [_cell(value, places, headings[-1] == "p") for value in values]
+        columns.append([*(_cell(_text(text), 0, False) for text in headings), *cells])
+        right.append(all(NUMERIC.fullmatch(cell[0]) for cell in cells))
+    rows: list[office.Row] = list(zip(*columns, strict=True)) or [()]
+    return rows[:depth], rows[depth:], right
+
+
+def _grid(
+    frame: pd.DataFrame, digits: Digits, escape: Callable[[str], str]
+) -> tuple[list[bool], list[list[str]]]:
+    """Whether each column is set to the right, and the rows of text under one row of headings."""
+    header, body, right = _cells(frame, digits)
+    headings = [" ".join(filter(None, (c[0] for c in own))) for own in zip(*header, strict=True)]
+    rows = [headings, *([cell[0] for cell in row] for row in body)]
+    return right, [list(map(escape, row)) for row in rows]
 
 
 def markdown_table(frame: pd.DataFrame, *, digits: Digits = 3, markup: bool = False) -> str:
@@ -158,31 +190,56 @@ def csv_table(frame: pd.DataFrame) -> str:
 
 
 @checks_keywords
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str], *, digits: Digits = 3) -> None:
-    """Save a table as Markdown (.md), LaTeX (.tex) or CSV (.csv), by the path's suffix.
+def write_table(
+    frame: pd.DataFrame, path: FilePath, *, digits: Digits = 3, caption: str = "", note: str = ""
+) -> None:
+    """Save a table as Word (.docx), Excel (.xlsx), Markdown (.md), LaTeX (.tex) or CSV (.csv).
 
-    Labels stay text in each: markup is escaped, and in CSV an apostrophe goes before text that a
-    spreadsheet would run as a formula.
+    Labels stay text in each: markup is escaped, no cell of a workbook is a formula, and in CSV an
+    apostrophe goes before text that a spreadsheet would run. The file is written whole, or not at
+    all.
 
     Parameters
     ----------
     frame : DataFrame
-        Such as a fit's `tidy()`, a panel's `table()` or a cohort's `exclusions`.
+        Such as a fit's `table()` or `tidy()`, or a cohort's `baseline_table()`.
     path : path
+        Its suffix chooses the format.
     digits : int or mapping
-        Decimals for all columns, or by column. CSV keeps every digit.
+        Decimals for all columns, or by column. CSV and Excel keep every digit.
+    caption, note : str
+        Text above and below the table. CSV has no place for them.
     """
     if not isinstance(frame, pd.DataFrame):
         raise OptionError(
-            f"write_table takes a DataFrame, not {type(frame).__name__}: pass a fit's tidy(), a "
-            "panel's table(), or one of a summary's tables."
+            f"write_table takes a DataFrame, not {type(frame).__name__}: pass a fit's table() or "
+            "tidy(), a cohort's baseline_table(), or one of a summary's tables."
         )
-    file = Path(path).expanduser()
-    suffix, printed = file.suffix.lower(), {".md": markdown_table, ".tex": latex_table}
-    if suffix == ".csv":
+    as_path(path)
+    suffix, caption, note = Path(path).suffix.lower(), _text(caption), _text(note)
+    if suffix in (".docx", ".xlsx"):
+        write = office.word_table if suffix == ".docx" else office.excel_table
+        content = write(*_cells(frame, digits), caption, note)
+    elif suffix == ".csv":
+        if caption or note:
+            raise OptionError("A CSV file has no place for a caption or a note. Write .xlsx.")
         # Without a byte-order mark, Excel misreads all but ASCII.
-        file.write_text(csv_table(frame), encoding="utf-8-sig")
-    elif suffix in printed:
-        file.write_text(printed[suffix](frame, digits=digits) + "\n", encoding="utf-8")
+        content = csv_table(frame).encode("utf-8-sig")
+    elif suffix == ".md":
+        parts = (
+            escape_markdown(caption),
+            markdown_table(frame, digits=digits),
+            escape_markdown(note),
+        )
+        content = ("\n\n".join(filter(None, parts)) + "\n").encode("utf-8")
+    elif suffix == ".tex":
+        lines = [latex_table(frame, digits=digits)]
+        lines += [rf"\par\smallskip{{\footnotesize {escape_latex(note)}}}"] if note else []
+        if caption:
+            opening = r"\begin{table}", r"\centering", rf"\caption{{{escape_latex(caption)}}}"
+            lines = [*opening, *lines, r"\end{table}"]
+        content = ("\n".join(lines) + "\n").encode("utf-8")
     else:
-        raise OptionError(f"Cannot write {suffix!r} tables. {choices(suffix, [*printed, '.csv'])}")
+        formats = [".docx", ".xlsx", ".md", ".tex", ".csv"]
+        raise OptionError(f"Cannot write {suffix!r} tables. {choices(suffix, formats)}")
+    write_whole(path, content)

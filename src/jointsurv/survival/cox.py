@@ -13,6 +13,7 @@ from jointsurv.cohort.groups import Grouping
 from jointsurv.errors import FitError, FormulaError, NoEventsError, check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
+from jointsurv.inference.presentation import Wording
 from jointsurv.longitudinal.paths import Markers
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
@@ -25,6 +26,7 @@ from jointsurv.survival.influence import Solved
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
 from jointsurv.survival.variance import read_variance
+from jointsurv.survival.wording import hazard_wording
 
 # A fit's diagnostics tend to follow it at once, so the equations of the latest outlive the call.
 _latest: "WeakKeyDictionary[CoxFit, Solved]" = WeakKeyDictionary()
@@ -311,6 +313,9 @@ class CoxFit(HazardFit):
         tests = diagnostics.trend_test(solved, trend, [*blocks, steady])
         index = pd.Index([*terms.unique(), "all terms"], name="term")
         return pd.DataFrame(tests, index, ["chi2", "df", "p"])
+
+    def _wording(self) -> Wording:
+        return hazard_wording(self, self.model.axis.unit)
 
     def summary(self) -> Summary:
         """The log hazard ratios, and the counts of subjects and events used."""

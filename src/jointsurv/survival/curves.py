@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.groups import Grouping, group_codes, group_name
-from jointsurv.cohort.times import read_time, snap
+from jointsurv.cohort.groups import Grouping, group_codes, group_labels, group_name
+from jointsurv.cohort.times import read_time, read_times, snap
 from jointsurv.errors import HorizonError, listing
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Summarised
 from jointsurv.numerics import Array
+from jointsurv.report.labels import Labels
 from jointsurv.survival.counts import Timeline
+from jointsurv.survival.drawn import Drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +95,26 @@ class Curves(Summarised):
         values = np.where(place[:, None] > 0, steps[place - 1], first)
         values[(when > exits[-1]) & (not closed)] = np.nan
         return values
+
+    def _drawn(self, tables: dict[Any, pd.DataFrame], labels: Labels) -> list[Drawn]:
+        """Groups' `estimate` and limits by time, with the counts that a figure adds to them."""
+        cohort, followed, drawn = self.cohort, self.followed, []
+        names = group_labels(list(tables), self.by or "", labels)
+        for code, (group, table) in enumerate(tables.items()):
+            own = followed.group == code
+            entry, exit = np.sort(followed.entry[own]), np.sort(cohort.exit_time[own])
+            censored = np.isin(table.index, cohort.exit_time[own & (cohort.status == 0)])
+            drawn.append(Drawn(names[code], self.starts[group], table, censored, entry, exit))
+        return drawn
+
+    def _figure(self, panels: dict[str, list[Drawn]], labels: Labels, **options: Any) -> Any:
+        from jointsurv.survival.curve_plots import curves_plot
+
+        cohort, times = self.cohort, options.pop("times")
+        legend = None if self.by is None else ", ".join(map(labels, self.by.split(", ")))
+        labels.check([*cohort.subjects, *cohort.visits, *cohort.causes])
+        ticks = None if times is None else cohort.snap(read_times(times))
+        return curves_plot(panels, legend=legend, unit=cohort.unit, ticks=ticks, **options)
 
     def _facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"time": self.cohort.unit} if self.cohort.unit else {}

@@ -1,6 +1,7 @@
 """`cumulative_incidence`: the probability of each of several competing events, with no model."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from jointsurv.errors import OptionError, check_option, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.numerics import Array
+from jointsurv.report.labels import Labels
 from jointsurv.report.summary import Summary
 from jointsurv.survival.counts import Timeline, before, reciprocal, tied_variance
 from jointsurv.survival.curves import Curves, Followed, log_log_limits
@@ -192,20 +194,36 @@ class IncidenceFit(Curves):
         return Summary(title, self._facts(), {"": table}, tuple(self._notes()))
 
     @checks_keywords
-    def plot(self, cause: str | None = None, *, ax: Any = None, intervals: bool = True) -> Any:
-        """Draw the curves of every cause, or of one, and return the axes.
+    def plot(
+        self,
+        cause: str | None = None,
+        *,
+        ax: Any = None,
+        intervals: bool = True,
+        at_risk: bool = True,
+        censored: bool = True,
+        times: Any = None,
+        labels: Mapping[Any, str] | None = None,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+    ) -> Any:
+        """Draw the curves of every cause, or of one, above the numbers at risk; return the axes.
 
-        Groups share a panel, and then each cause has its own.
+        Groups share a panel, and then each cause has its own, for which `ax` needs an axes each.
+        The other options are those of `KaplanMeierFit.plot`.
         """
-        from jointsurv.survival.curve_plots import incidence_plot
-
         check_option("cause", cause, [None, *self.cohort.causes])
-        tables = {
-            name: {
-                label: pd.DataFrame(self._estimates(own.incidence[c], own.se[c]), own.times)
-                for label, own in self.steps.items()
+        words, panels = Labels(labels), {}
+        for c, name in enumerate(self.cohort.causes):
+            tables = {
+                group: pd.DataFrame(self._estimates(own.incidence[c], own.se[c]), own.times)
+                for group, own in self.steps.items()
             }
-            for c, name in enumerate(self.cohort.causes)
-            if cause in (None, name)
-        }
-        return incidence_plot(tables, self.starts, self.by, self.cohort.unit, ax, intervals)
+            if cause in (None, name):
+                tables = {group: own.drop(columns="se") for group, own in tables.items()}
+                panels[str(words.get(name, name))] = self._drawn(tables, words)
+        if self.by is None:
+            panels = {"": [replace(own, label=name) for name, (own,) in panels.items()]}
+        shown = {"intervals": intervals, "at_risk": at_risk, "censored": censored, "times": times}
+        texts = {"xlabel": xlabel, "ylabel": "cumulative incidence" if ylabel is None else ylabel}
+        return self._figure(panels, words, first=0.0, ax=ax, **shown, **texts)

@@ -1,5 +1,6 @@
 """`kaplan_meier`: survival and cumulative hazard with no model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from jointsurv.errors import OptionError, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.numerics import Array
+from jointsurv.report.labels import Labels
 from jointsurv.report.summary import Summary
 from jointsurv.survival.counts import Timeline, reciprocal
 from jointsurv.survival.curves import Curves, Followed, log_log_limits
@@ -158,12 +160,42 @@ class KaplanMeierFit(Curves):
         return Summary(title, facts, {"": table}, tuple(notes))
 
     @checks_keywords
-    def plot(self, *, ax: Any = None, intervals: bool = True) -> Any:
-        """Draw the curves with their pointwise intervals, and return the axes."""
-        from jointsurv.survival.curve_plots import survival_plot
+    def plot(
+        self,
+        *,
+        ax: Any = None,
+        intervals: bool = True,
+        at_risk: bool = True,
+        censored: bool = True,
+        times: Any = None,
+        labels: Mapping[Any, str] | None = None,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+    ) -> Any:
+        """Draw the curves above their numbers at risk, and return the axes.
 
-        unit, causes = self.cohort.unit, list(map(str, self.cohort.causes))
-        return survival_plot(self.curves, self.starts, self.by, unit, causes, ax, intervals)
+        Parameters
+        ----------
+        ax : Axes, optional
+        intervals, at_risk, censored : bool
+            Whether to show pointwise intervals, the numbers at risk, and a tick at each censoring.
+            The numbers count subjects, whatever their sampling weights, for up to 12 groups.
+        times : array_like, optional
+            Where the axis has its ticks and numbers at risk. It ends at the last of them.
+        labels : mapping, optional
+            Your words for the grouping, its levels and the causes, as in `model_table`.
+        xlabel, ylabel : str, optional
+        """
+        words, columns = Labels(labels), ["survival", "lower", "upper"]
+        curves = self._drawn({group: own[columns] for group, own in self.curves.items()}, words)
+        causes = [str(words.get(cause, cause)) for cause in self.cohort.causes]
+        title = f"Composite event: {' or '.join(causes)}" * (len(causes) > 1)
+        shown = {"intervals": intervals, "at_risk": at_risk, "censored": censored, "times": times}
+        texts = {
+            "xlabel": xlabel,
+            "ylabel": "probability of no event" if ylabel is None else ylabel,
+        }
+        return self._figure({title: curves}, words, first=1.0, ax=ax, **shown, **texts)
 
 
 def _crossing(curve: pd.Series, height: float) -> float:
