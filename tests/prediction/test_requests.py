@@ -95,7 +95,7 @@ def test_each_marker_of_a_fit_has_its_own_column(pbc, weibull, bili):
         predict_survival=weibull.predict_survival,
     )
     draw = partial(plot_forecast, both, pbc.select([2]), start=0, end=14, landmarks=3)
-    assert [ax.get_title() for ax in draw()[0]][:2] == ["log(bili)", "albumin"]
+    assert [ax.get_title() for ax in draw()[0]][:2] == ["bili", "albumin"]
     chosen, _ = draw(marker="albumin")[0]
     seen = pbc.visits.query("id == 2 and year <= 3")
     assert_allclose(chosen.lines[0].get_xydata(), seen[["year", "albumin"]])

@@ -52,7 +52,7 @@ def decimals_for(spread: float, significant: int = 2) -> int:
 
 def interval_text(estimate: float, lower: float, upper: float, digits: int = 2) -> str:
     """As "1.52 (1.10 to 2.09)", with more decimals if those would not tell the three apart."""
-    values = estimate, lower, upper
+    values = float(estimate), float(lower), float(upper)
     if not np.isfinite(values).all():
         return number(estimate, digits) if np.isnan(lower) else "not estimable"
     gaps = [gap for gap in (estimate - lower, upper - estimate) if gap > 0]
