@@ -1,6 +1,7 @@
 """Synthetic cohorts with known truths, and the runner of simulation studies."""
 
 from jointsurv.simulate.adni import adnimerge
+from jointsurv.simulate.broken_dating import BrokenDatingDesign
 from jointsurv.simulate.censored import CensoredAgain
 from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, agreement
 from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign, ThresholdDesign
@@ -21,6 +22,7 @@ from jointsurv.simulate.study import Study, run_study
 from jointsurv.simulate.trials import TrialDesign, trial_design, trial_study
 
 __all__ = [
+    "BrokenDatingDesign",
     "CensoredAgain",
     "Design",
     "IntervalDesign",
