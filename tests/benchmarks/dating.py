@@ -7,17 +7,21 @@ import pandas as pd
 from timing import peak_megabytes, python_seconds, r_seconds
 
 import jointsurv as js
+from jointsurv.simulate.broken_dating import KINDS
 
 COHORTS = {
     "paper's design, 500": js.simulate.TaffeMayDesign(),
+    "MACS, wide windows": js.simulate.MacsMasking("wide"),
+    "MACS, grid windows": js.simulate.MacsMasking("grid"),
+    **{f"threshold {d}, 1,500": js.simulate.ThresholdDesign(1500, d) for d in (4.5, 6.5)},
+    **{f"{kind}, 1,500": js.simulate.BrokenDatingDesign(kind) for kind in KINDS},
     "Swiss-like, 4,217": js.simulate.SwissLikeDesign(calendar=True),
-    "Swiss-like, 12,500": js.simulate.SwissLikeDesign(12_500, calendar=True),
     "Swiss-like, 50,000": js.simulate.SwissLikeDesign(50_000, calendar=True),
 }
 
 
-def dates(cohort, method):
-    fit = js.infection_dates(cohort, treated="treated", method=method)
+def dates(cohort, method, **options):
+    fit = js.infection_dates(cohort, treated="treated", method=method, **options)
     return fit.dates, fit.se
 
 
@@ -33,6 +37,9 @@ def measure(design):
         seconds = python_seconds(call, repeats)
         row |= {f"{method}, s": seconds, f"{method} / lmer": seconds / lmer}
         row[f"{method}, MB"] = peak_megabytes(call)
+    if "viral_load" in cohort.visits:
+        call = partial(dates, cohort, "latent", viral_load="viral_load")
+        row["with loads / lmer"] = python_seconds(call, repeats) / lmer
     return row
 
 

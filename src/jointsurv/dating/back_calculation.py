@@ -161,8 +161,8 @@ def back_calculation(
                            + \varepsilon_{ij} - \varepsilon_{i1} \quad (2) \\
         \log T_{Di} &= \alpha_0 + \alpha_1 y_{i1} + \alpha_2\beta_{1i} + \sigma_u u_i \quad (3)
 
-    The normal :math:`(\beta_{0i}, \beta_{1i})` are integrated out by adaptive Gauss–Hermite
-    quadrature, on as many nodes as each person needs. For dates, use `infection_dates`.
+    The normal :math:`(\beta_{0i}, \beta_{1i})` are integrated out numerically, on as many nodes as
+    each person needs. For dates, use `infection_dates`.
 
     Parameters
     ----------

@@ -139,7 +139,7 @@ def fit_latent(
             break
     record.require("latent-date model")
 
-    covariance, last = np.linalg.inv(hessian), objective.last
+    covariance, last = np.linalg.inv(hessian), likelihood(vector)
     if np.ptp(people.weights) > 0:
         middle = influence_covariance(last.scores.T, objective.weights) + np.diag(layout.precision)
         covariance = covariance @ middle @ covariance
