@@ -9,6 +9,9 @@ from scipy.special import ndtri
 
 from jointsurv.report.style import BLUE, GREY, ORANGE, literal, panels, styled
 
+MEANS = {"fmt": "o-", "color": ORANGE, "markersize": 3, "linewidth": 1.2}
+REFERENCE = {"color": "black", "linewidth": 0.8}
+
 
 @styled
 def fitted_paths(fitted: pd.DataFrame, shown: pd.Index | None, xlabel: str, marker: str) -> Any:
@@ -35,32 +38,36 @@ def fitted_paths(fitted: pd.DataFrame, shown: pd.Index | None, xlabel: str, mark
     return axes
 
 
-def scatter_with_means(ax: Any, x: Any, y: Any, groups: int = 10) -> None:
-    """Points, and the mean of each tenth of them with its 95% interval."""
-    ax.plot(x, y, ".", color=GREY, markersize=2, alpha=0.35, rasterized=True)
-    tenth = pd.qcut(x, groups, duplicates="drop") if len(set(x)) > groups else x
-    parts = pd.DataFrame({"x": x, "y": y}).groupby(tenth, observed=True)
+def _means_of_tenths(ax: Any, x: pd.Series, y: pd.Series) -> None:
+    """The mean of each tenth of the points, with its 95% interval. Ties are never split."""
+    ranks = x.rank(method="dense") if x.nunique() <= 10 else np.ceil(10 * x.rank(pct=True))
+    parts = pd.DataFrame({"x": x, "y": y}).groupby(ranks)
     means = parts.mean()
-    margin = 1.96 * parts["y"].sem()
-    ax.errorbar(means["x"], means["y"], margin, fmt="o-", color=ORANGE, markersize=3, linewidth=1.2)
+    ax.errorbar(means["x"], means["y"], 1.96 * parts["y"].sem(), **MEANS)
 
 
-def draw_residuals(axes: Any, name: str, table: pd.DataFrame, continuous: bool, time: str) -> None:
+def _draw_residuals(axes: Any, name: str, table: pd.DataFrame, continuous: bool, time: str) -> None:
     """One marker's quantile residuals in three panels."""
-    residual, name = table["residual"], literal(name)
-    scatter_with_means(axes[0], table.iloc[:, 1], residual)
-    axes[0].axhline(0, color="black", linewidth=0.8)
-    axes[0].set(xlabel=literal(time), ylabel=f"residual of {name}")
+    residual, expected = table["residual"], table["expected"]
+    # Beside the points themselves, a trend that matters would be too small to see.
+    _means_of_tenths(axes[0], table.iloc[:, 1], residual)
+    axes[0].axhline(0, **REFERENCE)
+    reach = max(0.3, *np.abs(axes[0].get_ylim()))
+    axes[0].set(
+        xlabel=literal(time), ylabel=f"mean residual of {literal(name)}", ylim=(-reach, reach)
+    )
     if continuous:
-        scatter_with_means(axes[1], table["expected"], residual)
-        axes[1].axhline(0, color="black", linewidth=0.8)
+        axes[1].plot(expected, residual, ".", color=GREY, markersize=2, alpha=0.25, rasterized=True)
+        _means_of_tenths(axes[1], expected, residual)
+        axes[1].axhline(0, **REFERENCE)
     else:
-        scatter_with_means(axes[1], table["expected"], table["observed"])
-        axes[1].axline((table["expected"].mean(),) * 2, slope=1, color="black", linewidth=0.8)
-    axes[1].set(xlabel="expected from the past", ylabel="residual" if continuous else "observed")
+        _means_of_tenths(axes[1], expected, table["observed"])
+        axes[1].axline((expected.mean(),) * 2, slope=1, **REFERENCE)
+    shown = "residual" if continuous else "mean observed"
+    axes[1].set(xlabel="expected from the past", ylabel=shown)
     quantiles = ndtri(np.arange(0.5, len(table)) / len(table))
     axes[2].plot(quantiles, np.sort(residual), ".", color=BLUE, markersize=2, rasterized=True)
-    axes[2].axline((0, 0), slope=1, color="black", linewidth=0.8)
+    axes[2].axline((0, 0), slope=1, **REFERENCE)
     axes[2].set(xlabel="normal quantile", ylabel="residual")
 
 
@@ -75,7 +82,7 @@ def residual_plot(
     rows = len(tables) + spare
     axes = panels(rows, 3, 0.3 + 2.0 * rows, squeeze=False)
     for own, (name, (table, continuous)) in zip(axes, tables.items(), strict=False):
-        draw_residuals(own, name, table, continuous, time)
+        _draw_residuals(own, name, table, continuous, time)
     return axes
 
 

@@ -5,8 +5,9 @@ their survival until then. Under the model those probabilities are independent a
 subjects leave, so their normal quantiles are independent standard normals in every family.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,9 @@ from scipy.special import ndtr, ndtri, softmax
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.latent.classes import Classes
-from jointsurv.latent.likelihood import Blocks, Data, FollowUp, mixtures
+from jointsurv.latent.likelihood import Blocks, Cases, Data, FollowUp, Mixture, mixtures
 from jointsurv.latent.markers import MarkerParameters
-from jointsurv.latent.rows import Covariates, Subjects
+from jointsurv.latent.rows import Subjects
 from jointsurv.latent.rules import Rule
 from jointsurv.latent.structure import Structure
 from jointsurv.longitudinal.distribution import Distribution
@@ -31,14 +32,44 @@ MASS = softmax(-(GRID**2) / 2)
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A model at its estimates, with the measurements of each marker."""
+    """A model at its estimates, with each marker's measurements and, if it is joint, its `data`."""
 
     structure: Structure
     classes: Classes
     theta: Array
     rule: Rule
     measurements: Sequence[Measurements]
-    covariates: Covariates | None = None
+    data: Data | None = None
+
+    def counts(self, subjects: Array, times: Array, side: Literal["left", "right"]) -> list[Array]:
+        """How often each marker was measured before each time, or on the "right" up to it."""
+        return [
+            np.searchsorted(each.subject + 1j * each.time, subjects + 1j * times, side)
+            - np.searchsorted(each.subject, subjects)
+            for each in self.measurements
+        ]
+
+    def posteriors(
+        self, subjects: Array, counts: list[Array], known: tuple[Array, Array, Array] | None
+    ) -> Iterator[tuple[Cases, Mixture]]:
+        """Given subjects' first `counts` measurements, and the `known` after, exit and status."""
+        model, size = self.structure, len(subjects)
+        markers = tuple(
+            each.histories(subjects, own).laid_out(marker, size)
+            for each, own, marker in zip(self.measurements, counts, model.markers, strict=True)
+        )
+        past = Data(Subjects(markers), np.ones(size))
+        if known:
+            assert self.data and self.data.subjects.covariates and model.clock
+            own = Subjects(markers, self.data.subjects.covariates.take(subjects))
+            past = Data(own, past.weights, FollowUp(np.full(size, model.clock.start), *known))
+        return mixtures(Blocks(model, past, self.rule), self.theta, self.classes)
+
+
+def path_coefficients(model: Structure, parameters: Array, marker: int) -> Array:
+    """The coefficients of a marker's fixed and then its random columns, as forms in v."""
+    theta = model.matrix(parameters)[model.columns[marker]]
+    return model.markers[marker].transform @ theta / theta[0, 0]
 
 
 def quantile_residuals(
@@ -49,29 +80,25 @@ def quantile_residuals(
     A discrete or censored value has a range of probabilities, from which one is drawn.
     """
     model, data = fitted.structure, fitted.measurements[marker]
-    earlier = [
-        np.searchsorted(each.subject + 1j * each.time, data.subject + 1j * data.time)
-        - np.searchsorted(each.subject, data.subject)
-        for each in fitted.measurements
-    ]
-    forms = np.hstack([data.fixed, data.random]) @ model.markers[marker].transform
-    expected, bounds = np.zeros(len(forms)), np.zeros((2, len(forms)))
+    earlier = fitted.counts(data.subject, data.time, "left")
+    # Of two measurements at one time, the second is conditional on the first.
+    earlier[marker] = np.arange(len(data.time)) - np.searchsorted(data.subject, data.subject)
+    design = np.hstack([data.fixed, data.random])
+    totals = np.zeros((len(design), 3))
     for batch in batches(np.sum(earlier, axis=0)):
-        pasts = _pasts(fitted, data.subject[batch], data.time[batch], [n[batch] for n in earlier])
-        for cases, mixture in mixtures(
-            Blocks(model, pasts, fitted.rule), fitted.theta, fitted.classes
-        ):
-            rows = batch[cases.positions]
+        subjects, counts = data.subject[batch], [each[batch] for each in earlier]
+        known = _known_at(fitted, subjects, data.time[batch])
+        for cases, mixture in fitted.posteriors(subjects, counts, known):
+            rows = batch[cases.positions[cases.subject]]
             for probability, at in zip(mixture.probability, mixture.posteriors, strict=True):
-                theta = at.laplace.matrix[model.columns[marker]]
-                loadings = forms[rows] @ theta / theta[0, 0]
+                loadings = design[rows] @ path_coefficients(model, at.laplace.parameters, marker)
                 mean = np.vecdot(loadings, at.mean)
                 square = np.einsum("na,nab,nb->n", loadings, at.second_moment, loadings)
                 law = distribution, model.marker_parameters(at.laplace.parameters, marker)
                 own = _predictive(*law, data.take(rows), mean, np.maximum(square - mean**2, 0))
-                expected[rows] += probability * own[0]
-                bounds[:, rows] += probability * own[1:]
-    drawn = bounds[0] + rng.random(len(forms)) * (bounds[1] - bounds[0])
+                totals[batch[cases.positions]] += cases.total((probability * own).T)
+    expected, lower, upper = totals.T
+    drawn = lower + rng.random(len(design)) * (upper - lower)
     return expected, ndtri(np.clip(drawn, 1e-16, 1 - 1e-16))
 
 
@@ -85,19 +112,15 @@ def residual_table(
     )
 
 
-def _pasts(fitted: Fitted, subjects: Array, times: Array, counts: list[Array]) -> Data:
-    model = fitted.structure
-    markers = tuple(
-        each.histories(subjects, own).laid_out(marker, len(times))
-        for each, own, marker in zip(fitted.measurements, counts, model.markers, strict=True)
-    )
-    data = Data(Subjects(markers), np.ones(len(times)))
-    if not (fitted.covariates and model.clock):
-        return data
-    survival = FollowUp(np.full(len(times), model.clock.start), times, times, 0 * subjects)
-    return replace(
-        data, subjects=Subjects(markers, fitted.covariates.take(subjects)), follow_up=survival
-    )
+def _known_at(fitted: Fitted, subjects: Array, times: Array) -> tuple[Array, Array, Array] | None:
+    """What is known of each subject's event at a visit: an interval's ends, and a status."""
+    if fitted.data is None or fitted.data.follow_up is None:
+        return None
+    entry, after, exit, status = (each[subjects] for each in vars(fitted.data.follow_up).values())
+    # A visit at an event, or within its interval, is not known to be event-free.
+    found = (status > 0) & ((times > after) | (times >= exit))
+    free = np.maximum(times, entry)
+    return np.where(found, after, free), np.where(found, exit, free), status * found
 
 
 def _predictive(

@@ -9,7 +9,7 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.errors import OptionError
 from jointsurv.longitudinal.paths import Marker, Modelled, Path
 from jointsurv.numerics import Array
-from jointsurv.survival.counts import Timeline
+from jointsurv.survival.follow_up import other_exits, visits_until
 from jointsurv.survival.influence import Solved
 from jointsurv.survival.sampling import blocks, sample_event_times
 
@@ -19,7 +19,7 @@ class FittedWorld:
 
     Subjects keep their covariates, entry and visit times, and whatever ended their follow-up
     other than the event. One who had the event gets such an end from those who outlasted them,
-    and further visits at gaps drawn from the cohort's. Markers are drawn independently.
+    and further visits like theirs. Markers are drawn independently.
     """
 
     def __init__(self, solved: Solved) -> None:
@@ -62,17 +62,17 @@ class FittedWorld:
         cohort, roles = self.cohort, self.cohort.roles
         truths = [fit.draw(cohort, rng) for fit in self.fits]
         event_time = self._event_times([path for path, _ in truths], rng)
-        other_exit, other_status = self._other_exits(rng)
+        other_exit, other_status = other_exits(cohort, self.entry, self.event, self.group, rng)
         exit = np.minimum(event_time, other_exit)
         status = np.where(event_time <= other_exit, cohort.status[self.event][0], other_status)
         subjects = cohort.subjects.drop(columns=[fit.name for fit in self.fits], errors="ignore")
         subjects = subjects.assign(**{str(roles.exit): exit, str(roles.event): status})
         visits = None
         if self.fits:
-            subject, time, original = self._visits(exit, rng)
+            subject, time, like = visits_until(cohort, exit, rng)
             visits = pd.DataFrame({roles.id: cohort.ids[subject], roles.time: time})
             for fit, (path, error) in zip(self.fits, truths, strict=True):
-                taken = (original < 0) | np.isin(original, fit.measured(cohort)[0])
+                taken = np.isin(like, fit.measured(cohort)[0])
                 true = path.at(subject, time)
                 values = (
                     error(subject, true, rng)
@@ -110,39 +110,3 @@ class FittedWorld:
                 )
                 times[rows] = sample_event_times(edges, increments, rng, self.entry[rows])
         return times
-
-    def _other_exits(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Each subject's end of follow-up had the event not come, and the status it would carry."""
-        cohort = self.cohort
-        exit, status = cohort.exit_time.copy(), cohort.status.copy()
-        for group in np.unique(self.group):
-            own = np.flatnonzero(self.group == group)
-            line = Timeline(self.entry[own], exit[own], np.zeros(len(own), dtype=np.intp), 1)
-            hazard = line.hazard(cohort.weights[own], ~self.event[own])[1][0]
-            cumulative = np.cumsum(-np.log1p(-np.minimum(hazard, 1 - 1e-12)))
-            cases = self.event[own]
-            reached = cumulative[line.hi[cases] - 2] + rng.exponential(size=cases.sum())
-            position = np.minimum(np.searchsorted(cumulative, reached), len(cumulative) - 1)
-            status_at = np.zeros(len(cumulative), dtype=np.int64)
-            status_at[line.hi[~cases] - 1] = status[own[~cases]]
-            exit[own[cases]], status[own[cases]] = line.times[position], status_at[position]
-        return exit, status
-
-    def _visits(self, exit: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        """Each visit's subject, its time, and its row in the cohort (-1 for an added one)."""
-        cohort = self.cohort
-        subject, time = [cohort.visit_subject], [cohort.visit_time]
-        gaps = np.diff(cohort.visit_time)[np.diff(cohort.visit_subject) == 0]
-        gaps = gaps[gaps > 0]
-        longer = np.flatnonzero(exit > cohort.exit_time)
-        clock = cohort.visit_time[np.searchsorted(cohort.visit_subject, longer, "right") - 1]
-        while len(longer) and len(gaps):
-            clock = clock + rng.choice(gaps, len(longer))
-            subject.append(longer)
-            time.append(clock)
-            longer, clock = longer[clock < exit[longer]], clock[clock < exit[longer]]
-        subjects, times = np.concatenate(subject), np.concatenate(time)
-        original = np.arange(len(times))
-        original[len(cohort.visit_time) :] = -1
-        kept = times <= exit[subjects]
-        return subjects[kept], times[kept], original[kept]
