@@ -186,7 +186,7 @@ class OverallEffects:
         """Standard errors, from gradients in θ and each subject's part in the standardisation."""
         if not self.robust:
             # Under the model a score has mean zero at any covariates, so the two are uncorrelated.
-            of_fit = np.vecdot(of_theta, self.model.covariance @ of_theta, axis=0)
+            of_fit = (of_theta * (self.model.covariance @ of_theta)).sum(axis=0)
             return np.sqrt(np.maximum(of_fit, 0) + (of_sampling**2).sum(axis=0))
         terms = of_sampling + self.cohort.weights[:, None] * (self.by_subject.influence @ of_theta)
         if (clusters := cluster_codes(self.cohort, self.call.options["cluster"])) is not None:

@@ -21,7 +21,7 @@ from jointsurv.prediction.latent_model import LatentModel
 
 PANELS, ORDER = 6, 3
 # The relative error allowed on each axis of u, and the reach of an even grid in SDs.
-TOLERANCE, REACH = 5e-4, 5.5
+TOLERANCE, REACH = 1e-3, 5.5
 MOST_NODES, LEAST_MASS = 2048, 1e-7
 # Beyond this many patterns of covariates, those whose log hazards share a cell are averaged. The
 # error is of the order of the squared width, which so shrinks as fast as a standard error.
@@ -70,6 +70,8 @@ class Curves:
         The nodes of the integral over time.
     of_time : list of ndarray
         For each cause, each column's function of time at the steps and then at `times`.
+    telling : list of ndarray
+        The rows of those by which the nodes are placed and the subjects grouped.
     baselines : list of list
         For each cause and stratum, the log baseline there and its derivative in its parameters.
     """
@@ -91,6 +93,9 @@ class Curves:
         self.ends = np.searchsorted(self.steps, times, side="right")
         at = np.r_[self.steps, instants]
         self.of_time = [np.c_[h.time_part(at), np.ones((len(at), 2))] for h in structure.hazards]
+        # Long before any event, as at birth on an age scale, hazards vary widely and matter little.
+        telling = (at >= events.min()) | (np.arange(len(at)) >= len(self.steps))
+        self.telling = [own[telling] for own in self.of_time]
         log_widths = np.r_[np.log(widths[place]), 0 * times]
         self.baselines = [
             [self._baseline(cause, stratum, at, log_widths) for stratum in range(len(model.strata))]
@@ -138,9 +143,8 @@ class Curves:
     def _roots(self, loadings: Array) -> list[Array]:
         """For each cause, R such that |R·parts|² is the mean square of the log hazard's form."""
         return [
-            np.linalg.qr((own[:, None] * forms.T).reshape(-1, len(forms)), mode="r")
-            / math.sqrt(len(own))
-            for own, forms in zip(self.of_time, self._by_cause(loadings), strict=True)
+            np.linalg.qr((own[:, None] * forms.T).reshape(-1, len(forms))).R / math.sqrt(len(own))
+            for own, forms in zip(self.telling, self._by_cause(loadings), strict=True)
         ]
 
     def groups(self, arms: list[Patterns], weights: Array) -> Array:
@@ -197,8 +201,8 @@ class Curves:
         self, arms: list[Patterns], weights: Array, forms: Array
     ) -> tuple[Array, Array, Array]:
         """A basis for v along which the hazards vary most, with nodes on it and their masses."""
-        pairs = list(zip(self.of_time, self._by_cause(forms[:, 1:]), strict=True))
-        squares = np.zeros((sum(len(own) for own in self.of_time), *[forms.shape[1] - 1] * 2))
+        pairs = list(zip(self.telling, self._by_cause(forms[:, 1:]), strict=True))
+        squares = np.zeros((sum(len(own) for own in self.telling), *[forms.shape[1] - 1] * 2))
         for arm in arms:
             by_cause = []
             for parts, (of_time, own) in zip(arm.parts, pairs, strict=True):
@@ -287,16 +291,18 @@ def _row_codes(table: Array) -> Array:
 def _normal_rule(spreads: Array) -> tuple[Array, Array]:
     """Points, a row for each axis, and masses, for log hazards with these SDs along the axes."""
     points, masses = np.empty((0, 1)), np.ones(1)
+    # On few axes nodes are cheap, and less is smoothed away by the others.
+    tolerance = TOLERANCE if len(spreads) > 2 else TOLERANCE / 20
     for axis, spread in enumerate(spreads):
         if spread > 1.5 or (axis == 0 and spread > 0.6):
             # Survival is then nearly a step, on which an even grid beats Gauss's rule.
-            step = min(0.9, 1.5 / spread)
+            step = min(0.9, math.pi**2 / -math.log(tolerance) / spread)
             own = step * np.arange(-(REACH // step), REACH // step + 1)
             weights = softmax(-(own**2) / 2)
         else:
             # The error of Gauss's rule for the mean of exp(spread·u).
             errors = (spread ** (2 * n) / math.perm(2 * n, n) for n in range(1, 20))
-            nodes, weights = gauss_hermite(1 + sum(error > TOLERANCE for error in errors))
+            nodes, weights = gauss_hermite(1 + sum(error > tolerance for error in errors))
             own = nodes[:, 0]
         points = np.vstack([np.repeat(points, len(own), axis=1), np.tile(own, len(masses))])
         masses = np.outer(masses, weights).ravel()
