@@ -9,6 +9,8 @@ if __name__ == "__main__":
         "survival",
         "effects",
         "joint",
+        "markers",
+        "prediction",
         "clustering",
         "dating",
         "applications",

@@ -13,8 +13,9 @@ from jointsurv.latent.estimation import Optimum, maximise
 from jointsurv.latent.likelihood import Blocks, Data, evaluate
 from jointsurv.numerics import Array
 
-# One Newton step is trusted to show the effect of changed data up to this many standard errors.
-ONE_STEP = 3.0
+# One Newton step is trusted to show the effect of changed data if it moves each parameter by less
+# than this many standard errors, or than this much on the standardised scale.
+FEW_ERRORS, SMALL = 3.0, 0.2
 
 
 def estimate(
@@ -47,7 +48,7 @@ def reestimate(
     blocks = Blocks(model, data, optimum.rule, changed)
     scores = evaluate(blocks, theta, classes, information=False).scores
     step = optimum.inverse @ (data.weights[changed] @ (scores - optimum.at.scores)[changed])
-    if (np.abs(step) <= ONE_STEP * np.sqrt(np.diag(optimum.inverse))).all():
+    if (np.abs(step) <= np.maximum(FEW_ERRORS * np.sqrt(np.diag(optimum.inverse)), SMALL)).all():
         return replace(optimum, theta=theta + step)
     names = _with_components(problem.names, theta)
     options = {"what": "joint model", "classes": classes, "held": model.mean_places}

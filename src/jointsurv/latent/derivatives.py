@@ -170,8 +170,7 @@ class Derivatives:
 
     def _add_lower(self, lower: Array, products: Array) -> None:
         """Add a symmetric matrix over `products`, of which the lower triangle is given."""
-        fold, dense = self._fold(products), self.model.n_dense
-        self.half[:dense, :dense] += fold.T @ (np.tril(lower) - np.diag(np.diag(lower) / 2)) @ fold
+        kernels.add_lower(lower, np.ravel(products[2]), self.half)
 
     def _add_kronecker(self, left: Array, right: Array, products: Array) -> None:
         lower = np.zeros((products.shape[1],) * 2)

@@ -62,7 +62,10 @@ class _Exhausted(Exception):
 
 @dataclass(eq=False)
 class _Search:
-    """The objective in the free parameters, which remembers its last finite evaluation."""
+    """The objective in the free parameters, which remembers its last finite evaluation.
+
+    `borrowed` is the information under a coarser rule, which serves for the first step.
+    """
 
     blocks: Blocks
     classes: Classes
@@ -70,6 +73,7 @@ class _Search:
     free: Array
     allowed: int
     tick: Callable[[], object]
+    borrowed: Array | None = None
     evaluations: int = 0
     last: Evaluation | None = None
     best: Evaluation | None = None
@@ -83,16 +87,19 @@ class _Search:
         if self.evaluations == self.allowed:
             raise _Exhausted
         # A wild trial step may overflow. Its value is then not finite, and the step is halved.
+        own = self.borrowed is None or self.evaluations > 0
         with np.errstate(all="ignore"):
-            at = evaluate(self.blocks, self.whole(point), self.classes)
+            at = evaluate(self.blocks, self.whole(point), self.classes, information=own)
+            information = at.information if own else self.borrowed
+            assert information is not None
+            value = -at.objective if np.isfinite(at.objective + information.sum()) else np.inf
+        at = replace(at, information=information)
         self.evaluations += 1
         self.tick()
-        assert at.information is not None
-        value = -at.objective if np.isfinite(at.objective + at.information.sum()) else np.inf
         if value < np.inf:
             self.last = at
             self.best = at if self.best is None or at.objective > self.best.objective else self.best
-        return value, -at.gradient[self.free], at.information[np.ix_(self.free, self.free)]
+        return value, -at.gradient[self.free], information[np.ix_(self.free, self.free)]
 
     def run(self, tolerance: float) -> tuple[Array, Convergence]:
         """The highest point found, with `last` at it or a Newton step short of it."""
@@ -108,7 +115,8 @@ class _Search:
             self.last, found = self.best, self.best.theta[self.free]
         elif self.last and record.converged:
             step = self.whole(found) - self.last.theta
-            if abs(step @ self.last.information @ step) > 2 * tolerance:  # it had tried a saddle
+            tried_a_saddle = abs(step @ self.last.information @ step) > 2 * tolerance
+            if tried_a_saddle or self.last.information is self.borrowed:
                 self.allowed += 1
                 self(found)
         return self.whole(found), record
@@ -171,7 +179,8 @@ def maximise(
         if optimum and not optimum.convergence.converged:
             # A search that failed may have followed its rule's errors far from the maximum.
             theta = max((start, theta), key=partial(_objective, blocks, classes))
-        search = _Search(blocks, classes, theta, free, allowed, tick)
+        borrowed = optimum.at.information if optimum and optimum.convergence.converged else None
+        search = _Search(blocks, classes, theta, free, allowed, tick, borrowed)
         found, record = search.run(1e-2 if first and not exact else 1e-5)
         if search.last is None and optimum:
             break

@@ -195,6 +195,15 @@ def add_baseline_information(
                 half[place, np.uint64(places[j, e])] += value * values[j, e]
 
 
+@compiled()
+def add_lower(lower: Array, places: Array, half: Array) -> None:
+    """Add to `half` + `half`′, at `places`, the symmetric matrix with this lower triangle."""
+    for e in range(len(places)):
+        half[places[e], places[e]] += lower[e, e] / 2
+        for f in range(e):
+            half[places[e], places[f]] += lower[e, f]
+
+
 @compiled(fastmath=REORDERED)
 def add_kronecker(left: Array, right: Array, products: Array, out: Array) -> None:
     """Add to the lower triangle of `out` those entries of Σ left[i] ⊗ right[i] that are listed."""

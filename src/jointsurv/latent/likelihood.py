@@ -136,9 +136,10 @@ class Blocks:
             )
         after, time = follow_up.after[positions], follow_up.exit[positions]
         if (after < time).any():
+            # Each node is a whole case, and an interval is shorter than a panel, so it gets fewer.
             owner, _, start, stop = subjects.covariates.spells(positions)
             spans = np.maximum(start, after[owner]), np.minimum(stop, time[owner])
-            times, weights, span, place = model.clock.nodes(*spans, order)
+            times, weights, span, place = model.clock.nodes(*spans, order - 1)
             exact = np.flatnonzero(after >= time)
             subject = np.r_[exact, owner[span]]
             rows = np.argsort(subject, kind="stable")
