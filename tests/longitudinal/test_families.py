@@ -188,6 +188,21 @@ def test_a_pile_at_the_extreme_is_censored_by_default_and_said():
         assert sign * as_exact.coef["Intercept"] > 3 * as_exact.se["Intercept"]
 
 
+@pytest.mark.parametrize(
+    ("record", "limit"),
+    [
+        (lambda y: np.where(y < -0.5, -0.5 - np.log(2), y), -0.5),
+        (lambda y: np.maximum((2 * y).round() / 2, -0.5), -0.25),
+    ],
+    ids=["half the limit", "coarse rounding"],
+)
+def test_a_pile_is_censored_where_its_values_really_end(record, limit):
+    rng = np.random.default_rng(1)
+    fit = js.mixed_model(visits_of(record(paths(600, rng) + rng.normal(0, 0.5, 3000))), "y ~ time")
+    assert fit.limits[0] == pytest.approx(limit, abs=0.01)
+    assert (abs(fit.coef - [0, 0.2]) < 3 * fit.se).all()
+
+
 def test_rounded_real_markers_have_no_pile(pbc):
     cohorts = {pbc: ["bili", "albumin", "protime", "ast", "stage"], js.datasets.aids(): ["CD4"]}
     for cohort, names in {**cohorts, js.datasets.paquid(): ["MMSE"]}.items():

@@ -22,12 +22,15 @@ MOVED_FAR = 5.0
 # By how much, for each subject, a coarse rule's likelihood may disagree with its gradient.
 NOISE = 1e-4
 # A search that takes longer is usually misled by its rule, and does better under the next.
-FIRST_EVALUATIONS, LATER_EVALUATIONS = 80, 25
+FIRST_EVALUATIONS, LATER_EVALUATIONS = 80, 30
+# So is one that makes this many evaluations without a gain.
+PATIENCE = 15
 # Less curvature than this, on the standardised scale, is none.
 FLAT = 1e-8
 # A fixed effect whose variance on that scale is larger than this is running off to infinity.
 RUNAWAY = 1e3
-LONGEST_STEP = 10.0
+# On the standardised scale. Near the maximum a long step only finds where the rule is wrong.
+FIRST_STEP, LATER_STEP = 10.0, 1.0
 CHEAP_NODES = 1500
 
 
@@ -77,6 +80,7 @@ class _Search:
     evaluations: int = 0
     last: Evaluation | None = None
     best: Evaluation | None = None
+    best_at: int = 0
 
     def whole(self, point: Array) -> Array:
         theta = self.start.copy()
@@ -84,7 +88,7 @@ class _Search:
         return theta
 
     def __call__(self, point: Array) -> tuple[float, Array, Array]:
-        if self.evaluations == self.allowed:
+        if self.evaluations >= min(self.allowed, self.best_at + PATIENCE):
             raise _Exhausted
         # A wild trial step may overflow. Its value is then not finite, and the step is halved.
         own = self.borrowed is None or self.evaluations > 0
@@ -98,15 +102,16 @@ class _Search:
         self.tick()
         if value < np.inf:
             self.last = at
-            self.best = at if self.best is None or at.objective > self.best.objective else self.best
+            if self.best is None or at.objective > self.best.objective:
+                self.best, self.best_at = at, self.evaluations
         return value, -at.gradient[self.free], information[np.ix_(self.free, self.free)]
 
-    def run(self, tolerance: float) -> tuple[Array, Convergence]:
+    def run(self, tolerance: float, longest: float) -> tuple[Array, Convergence]:
         """The highest point found, with `last` at it or a Newton step short of it."""
         noise = NOISE * len(self.blocks.data.weights)
         try:
             found, record = minimize(
-                self, self.start[self.free], tolerance=tolerance, noise=noise, longest=LONGEST_STEP
+                self, self.start[self.free], tolerance=tolerance, noise=noise, longest=longest
             )
         except _Exhausted:
             count, message = self.evaluations, "the iteration limit was reached"
@@ -117,7 +122,7 @@ class _Search:
             step = self.whole(found) - self.last.theta
             tried_a_saddle = abs(step @ self.last.information @ step) > 2 * tolerance
             if tried_a_saddle or self.last.information is self.borrowed:
-                self.allowed += 1
+                self.allowed, self.best_at = self.allowed + 1, self.evaluations
                 self(found)
         return self.whole(found), record
 
@@ -170,7 +175,7 @@ def maximise(
     classes, theta, ladder = classes or OneClass(), start, Ladder()
     free = np.setdiff1d(np.arange(len(start)), [] if held is None else held)
     blocks, optimum, moved = Blocks(model, data, ladder.rule), None, np.inf
-    iterations = evaluations = failures = 0
+    trusted, iterations, evaluations, failures = start, 0, 0, 0
     shape = mean_departures(blocks, classes, theta)
     while rule := ladder.climb(*shape):
         blocks, first = blocks.under(rule), optimum is None
@@ -178,10 +183,12 @@ def maximise(
         allowed = FIRST_EVALUATIONS * classes.count if first else LATER_EVALUATIONS
         if optimum and not optimum.convergence.converged:
             # A search that failed may have followed its rule's errors far from the maximum.
-            theta = max((start, theta), key=partial(_objective, blocks, classes))
+            theta = max((trusted, theta), key=partial(_objective, blocks, classes))
         borrowed = optimum.at.information if optimum and optimum.convergence.converged else None
         search = _Search(blocks, classes, theta, free, allowed, tick, borrowed)
-        found, record = search.run(1e-2 if first and not exact else 1e-5)
+        found, record = search.run(
+            1e-2 if first and not exact else 1e-5, FIRST_STEP if theta is start else LATER_STEP
+        )
         if search.last is None and optimum:
             break
         if search.last is None:
@@ -196,11 +203,13 @@ def maximise(
         se = np.sqrt(np.diag(optimum.inverse))
         shifts = np.abs(found - theta) / np.where(se > 0, se, np.inf)
         theta, moved = found, 0.0 if exact else shifts.max()
+        trusted = found if record.converged else trusted
         if rough:
             return optimum
-        if record.converged and moved < SETTLED and (exact or not first) or failures == 3:
+        settled = record.converged and moved < SETTLED and (exact or not first)
+        if settled or failures >= 2 and rule.size * len(data.weights) > CHEAP_NODES**2 / 10:
             break
-        if moved > MOVED_FAR:
+        if moved > MOVED_FAR or not record.converged:
             shape = mean_departures(blocks, classes, theta)
     if optimum is None:
         raise ConvergenceError(_too_many(what, ladder.rule))

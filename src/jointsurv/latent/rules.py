@@ -68,8 +68,8 @@ class Ladder:
         self.level += 1
         if self.level == len(TIME_ORDERS):
             return None
-        active = int((shares > GAUSSIAN / 4**self.level).sum())
-        least = np.where(shares[:active] > 0.2, 3, 2)
+        active = max(int((shares > GAUSSIAN / 4**self.level).sum()), int(shares[0] > 0))
+        least = np.where((shares[:active] > 0.2) | (np.arange(active) == 0), 3, 2)
         before = np.array([*self.rule.counts, *[1] * active][:active], dtype=int)
         if self.level:
             # Unless all that matter are refined, a rule could agree with the last and be wrong.

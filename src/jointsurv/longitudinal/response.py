@@ -24,9 +24,10 @@ from jointsurv.longitudinal.distribution import Distribution
 from jointsurv.numerics import Array
 
 MOST_LEVELS = 50
-# A pile is an extreme value that is this common, and this many times as common as each of the
-# next few, in a marker with at least this many distinct values.
-PILE_SHARE, PILE_COUNT, PILE_RATIO, NEIGHBOURS, CONTINUUM = 0.025, 10, 2.0, 3, 10
+# A pile is an extreme value that has one of these shares of the measurements, and is then so many
+# times as common as each of the next few, in a marker with at least `CONTINUUM` distinct values.
+PILES = ((0.025, 2.0), (0.1, 1.2))
+LEAST_PILE, NEIGHBOURS, CONTINUUM = 10, 3, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,15 +123,27 @@ def _read_limits(limits: Any) -> tuple[float, float] | None:
 
 
 def _piles(values: Array) -> tuple[float, float]:
-    """The least and the greatest value, each if measurements pile up there, or else infinity."""
-    limits, least = [-np.inf, np.inf], max(PILE_COUNT, PILE_SHARE * len(values))
-    for side, sign in enumerate((1, -1) if len(values) else ()):
-        if (sign * values == (sign * values).min()).sum() < least:
-            continue
-        distinct, counts = np.unique(sign * values, return_counts=True)
-        if len(distinct) >= CONTINUUM and counts[0] >= PILE_RATIO * counts[1:][:NEIGHBOURS].max():
-            limits[side] = float(sign * distinct[0])
-    return limits[0], limits[1]
+    """The limits that piles at the least and the greatest value show; infinite without a pile."""
+    return _floor(values), -_floor(-values)
+
+
+def _floor(values: Array) -> float:
+    if len(values) == 0 or (values == values.min()).sum() < max(
+        LEAST_PILE, PILES[0][0] * len(values)
+    ):
+        return -np.inf
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < CONTINUUM:
+        return -np.inf
+    share, ratio = counts[0] / len(values), counts[0] / counts[1:][:NEIGHBOURS].max()
+    if not any(share >= least and ratio >= times for least, times in PILES):
+        return -np.inf
+    # A pile may be written well below its limit, as half of it or as zero. On a coarse grid it
+    # also holds the values that were rounded down to it. Either way the limit is by the next value.
+    gap, *steps = np.diff(distinct[: NEIGHBOURS + 2])
+    spacing, spread = min(gap, np.median(steps)), values.std()
+    apart = gap > max(2 * spacing, spread / 50)
+    return float(distinct[1] - spacing / 2 if apart or gap > spread / 5 else distinct[0])
 
 
 def _some_visits(expression: Expression, cohort: Cohort) -> Array:
