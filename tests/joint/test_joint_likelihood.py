@@ -57,7 +57,7 @@ def test_agrees_with_r(pbc, bili, baseline):
 def grid_loglik(fit):
     """The likelihood of straight paths under Weibull hazards, by sums on even grids."""
     cohort, marker = fit.cohort, fit.longitudinal
-    axis = np.linspace(-5.5, 5.5, 67)
+    axis = np.linspace(-6, 6, 101)
     white = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
     prior = stats.norm.logpdf(white).sum(axis=1) + 2 * np.log(axis[1] - axis[0])
     level, slope = (marker.coef.to_numpy() + white @ np.linalg.cholesky(marker.random_cov).T).T

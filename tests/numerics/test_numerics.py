@@ -55,3 +55,17 @@ def test_first_dependent_names_the_columns_involved():
     assert first_dependent(x.T @ x) == []
     x = np.column_stack([x, 1e6 * (x[:, 0] - x[:, 2])])
     assert first_dependent(x.T @ x) == [3, 0, 2]
+
+
+def double_well(point, with_hessian=True):
+    x, y = point
+    hessian = np.diag([12 * x**2 - 4, 2.0]) if with_hessian else None
+    return (x**2 - 1) ** 2 + y**2, np.array([4 * x * (x**2 - 1), 2 * y]), hessian
+
+
+@pytest.mark.parametrize("with_hessian", [True, False])
+@pytest.mark.parametrize("start", [[0.0, 0.0], [0.0, 3.0]])
+def test_a_saddle_is_not_taken_for_a_minimum(start, with_hessian):
+    point, record = minimize(lambda x: double_well(x, with_hessian), np.array(start))
+    assert record.converged
+    assert_allclose(np.abs(point), [1, 0], atol=1e-5)

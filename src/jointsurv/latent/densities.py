@@ -5,6 +5,7 @@ parameter are left to the caller.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +14,8 @@ from scipy.special import digamma, gammaln, polygamma, stdtr
 from jointsurv.latent import kernels
 from jointsurv.numerics import Array
 from jointsurv.numerics.normal import log_cdf_and_slope
+
+STIRLING = 1e4
 
 # The log density, its slope in η, and minus its second derivative.
 Terms: TypeAlias = tuple[Array, Array, Array]
@@ -43,8 +46,7 @@ class Poisson(Density):
 def _logistic(eta: Array) -> tuple[Array, Array]:
     """log F(η) and 1 - F(η), for the logistic F."""
     odds = np.exp(np.minimum(-eta, kernels.LARGEST_LOG))
-    total = 1 + odds
-    return -np.log(total), odds / total
+    return -np.log1p(odds), odds / (1 + odds)
 
 
 class Logit(Density):
@@ -55,14 +57,29 @@ class Logit(Density):
         return value, slope, slope * (1 - slope)
 
 
+def _gamma_ratio(count: Array, size: float, derivative: int) -> Array:
+    """log{Γ(count + k) / Γ(k)} - count·log k, or its first term's derivative in k = `size`."""
+    total = count + size
+    if size < STIRLING:
+        function = (gammaln, digamma, partial(polygamma, 1))[derivative]
+        return function(total) - function(size) - (derivative == 0) * count * np.log(size)
+    # Near the Poisson those differences would be lost to rounding, and Stirling's series is exact.
+    growth, gap = np.log1p(count / size), count / (size * total)
+    if derivative == 0:
+        return (total - 0.5) * growth - count - gap / 12
+    further = gap * (1 / size + 1 / total)
+    if derivative == 1:
+        return growth + gap / 2 + further / 12
+    return -gap - further / 2 - (size**-3 - total**-3) / 6
+
+
 class NegativeBinomial(Density):
     """Counts of mean μ = exp(η) and variance μ + μ²/k, where `dispersion` is log k."""
 
     def __call__(self, eta: Array, response: Array, dispersion: float) -> Terms:
         size = np.exp(dispersion)
         log_share, share = _logistic(dispersion - eta)  # log{k / (μ + k)} and μ / (μ + k)
-        value = response * (eta - dispersion) + (response + size) * log_share
-        value += gammaln(response + size) - gammaln(size)
+        value = response * eta + (response + size) * log_share + _gamma_ratio(response, size, 0)
         fitted = (response + size) * share
         return value, response - fitted, fitted * (1 - share)
 
@@ -70,10 +87,10 @@ class NegativeBinomial(Density):
         """The slope in log k, and minus its derivatives in η and in log k."""
         size = np.exp(dispersion)
         log_share, share = _logistic(dispersion - eta)
-        own = size * (log_share + digamma(response + size) - digamma(size))
+        own = size * (log_share + _gamma_ratio(response, size, 1))
         fitted = (response + size) * share
         mixed = size * share - fitted * (1 - share)
-        trigamma = size**2 * (polygamma(1, response + size) - polygamma(1, size))
+        trigamma = size**2 * _gamma_ratio(response, size, 2)
         return own + fitted - response, mixed, -(own + trigamma + size * share + mixed)
 
 

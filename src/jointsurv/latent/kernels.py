@@ -10,7 +10,7 @@ from jointsurv.numerics.exponential import bounded_exp
 
 LARGEST_LOG = 200.0
 # The Newton decrement at which a posterior mode is found.
-MODE_TOLERANCE = 1e-6
+MODE_TOLERANCE = 1e-8
 
 
 @compiled()
@@ -128,13 +128,17 @@ def newton_step(
                 roots[i, a, b] = rest / factor[b, b]
                 white[b] += roots[i, a, b] * slope[a]
             decrement += white[b] ** 2
+        if not decrement > MODE_TOLERANCE:
+            # It stays where its curvature was taken, however long others in the block go on.
+            best[i] = np.inf
+            continue
         for a in range(size):
             steps[i, a] = 0.0
             for b in range(a, size):
                 steps[i, a] += roots[i, a, b] * white[b]
             modes[i, a] += steps[i, a]
-        best[i] = value if decrement > MODE_TOLERANCE else np.inf
-        searching += decrement > MODE_TOLERANCE
+        best[i] = value
+        searching += 1
     return searching
 
 

@@ -18,6 +18,8 @@ POWER = 0.22
 FIRST_FINENESS, FIRST_NODES = 10.0, 64
 # From one rule to the next, the most that the fineness and the number of nodes grow.
 FINER, MORE_NODES = 1.6, 5.0
+# So few nodes cost next to nothing, and no rule after the first has fewer.
+FREE = (8, 3)
 # An axis with less than this share of its curvature from rows gets no nodes under the first rule.
 GAUSSIAN = 1e-3
 
@@ -74,6 +76,8 @@ class Ladder:
         if self.level:
             # Unless all that matter are refined, a rule could agree with the last and be wrong.
             least = np.maximum(least, before + (skewness[:active] > 0.05))
+        if self.level and active <= len(FREE):
+            least = np.maximum(least, FREE[:active])
         most = FIRST_NODES if self.level == 0 else MORE_NODES * max(self.rule.size, FIRST_NODES)
         for self.fineness in self.fineness * FINER * 0.95 ** np.arange(40):  # noqa: B020
             wanted = np.minimum(self.fineness * skewness[:active] ** POWER, MOST_ON_AN_AXIS)

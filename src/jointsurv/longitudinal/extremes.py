@@ -16,7 +16,7 @@ EXTREMES = ("error", "keep")
 MOST_SHIFT = 2.0
 NEAR_SHIFT = 1.5
 MOST_NAMED = 5
-# Up to this standardised residual a value cannot dominate a risk set, so influence shows its effect.
+# Up to this standardised residual a value cannot dominate a risk set, and its influence is true.
 MILD = 10.0
 
 REMEDIES = (
