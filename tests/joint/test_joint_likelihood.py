@@ -57,18 +57,19 @@ def test_agrees_with_r(pbc, bili, baseline):
 def grid_loglik(fit):
     """The likelihood of straight paths under Weibull hazards, by sums on even grids."""
     cohort, marker = fit.cohort, fit.longitudinal
-    axis = np.linspace(-6, 6, 101)
+    axis = np.linspace(-5.5, 5.5, 67)
     white = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
     prior = stats.norm.logpdf(white).sum(axis=1) + 2 * np.log(axis[1] - axis[0])
     level, slope = (marker.coef.to_numpy() + white @ np.linalg.cholesky(marker.random_cov).T).T
     tables = [(fit.coef[cause], fit.baseline.loc[cause, "estimate"]) for cause in cohort.causes]
 
     def log_hazards(t, trt):
-        t = np.reshape(t, (-1, 1))
+        t, first = np.reshape(t, (-1, 1)), cohort.entry_time.min()
+        since = np.maximum(t, first)
         features = {
             "marker": level + slope * t,
             "slope(marker)": slope,
-            "area(marker)": level * t + slope * t**2 / 2,
+            "area(marker)": level * (since - first) + slope * (since**2 - first**2) / 2,
             "trt": trt,
         }
         return np.array(
