@@ -7,6 +7,8 @@ parts:
       - file: book/foundations/why-join
       - file: book/foundations/survival-analysis
       - file: book/foundations/mixed-models
+      - file: book/foundations/missing-data
+      - file: book/foundations/two-stages
   - caption: The joint model
     numbered: 2
     chapters:
