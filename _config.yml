@@ -9,7 +9,7 @@ execute:
   raise_on_error: true
   show_tb: true
   stderr_output: error
-bibtex_bibfiles: [book/references/core.bib, book/references/applications.bib, book/references/clustering.bib, book/references/dating.bib, book/references/joint.bib, book/references/associations.bib]
+bibtex_bibfiles: [book/references/core.bib, book/references/foundations.bib, book/references/applications.bib, book/references/clustering.bib, book/references/dating.bib, book/references/joint.bib, book/references/associations.bib]
 parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 latex:
@@ -24,10 +24,14 @@ sphinx:
     - sphinx-mathjax-offline
   local_extensions:
     bookext: book/_ext
+    downloads: book/_ext
     formats: book/_ext
+    listings: book/_ext
     notebooks: book/_ext
     numbering: book/_ext
     printing: book/_ext
+    solutions: book/_ext
+    terms: book/_ext
   recursive_update: true
   config:
     add_module_names: false
@@ -35,8 +39,12 @@ sphinx:
     autodoc_member_order: bysource
     autodoc_typehints: none
     bibtex_reference_style: author_year
-    html_context: {default_mode: light}
+    html_context: {default_mode: auto}
     html_css_files: [book.css]
+    html_js_files: [book.js]
+    html_sidebars:
+      "**": [navbar-logo.html, search-button-field.html, downloads.html, sbt-sidebar-nav.html]
+    templates_path: [book/_ext/templates]
     html_static_path: [book/_static]
     html_theme_options: {navbar_persistent: []}
     napoleon_custom_sections: [[Attributes, params_style]]

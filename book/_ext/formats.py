@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.errors import ConfigError
 
@@ -35,7 +36,24 @@ def drop_thebe(app: Sphinx, page: str, template: str, context: dict, doctree: ob
     scripts[:] = [script for script in scripts if "thebe" not in repr(vars(script)).lower()]
 
 
+def keep_stills(app: Sphinx, doctree: nodes.document) -> None:
+    """Only one form of an output is kept. A slider needs its stills too, for print."""
+    for raw in list(doctree.findall(nodes.raw)):
+        if raw.astext().startswith('<div class="slider"'):
+            form, bundle = raw.parent, raw.parent.parent
+            bundle.remove(form)
+            bundle.parent.insert(bundle.parent.index(bundle) + 1, raw)
+
+
+def free_heights(app: Sphinx, doctree: nodes.document, page: str) -> None:
+    """An image that shrinks to fit its column must be free to lose height as well."""
+    for image in doctree.findall(nodes.image):
+        image.attributes.pop("height", None)
+
+
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("builder-inited", require_tex)
+    app.connect("doctree-read", keep_stills)
+    app.connect("doctree-resolved", free_heights)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}

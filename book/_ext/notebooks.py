@@ -9,13 +9,15 @@ from ast import literal_eval
 from pathlib import Path
 
 import nbformat
+from solutions import TAG
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 
 KINDS = {"figure": "Fig.", "displaymath": ""}
-ROLE = re.compile(r"\{(ref|numref|eq|prf:ref|cite:[tp]|glue:text)\}`([^`]+)`")
+ROLE = re.compile(r"\{(ref|numref|eq|term|prf:ref|cite:[tp]|glue:text)\}`([^`]+)`")
 OPENING = re.compile(r"^(?:```|:::)\{([\w:-]+)\} ?(.*)\n((?::\w+: .*\n)*)", re.MULTILINE)
 CLOSING = re.compile(r"^(?:```|:::)$", re.MULTILINE)
+DEFINITION = re.compile(r"^(\S.*)\n\n?: +(.*(?:\n  .*)*)", re.MULTILINE)
 
 
 class Translator:
@@ -56,10 +58,14 @@ class Translator:
         if role == "cite:t":
             return self.work(target, "{} ({})")
         if role == "cite:p":
-            return "(" + "; ".join(self.work(key, "{}, {}") for key in target.split(",")) + ")"
+            return (
+                "(" + "; ".join(self.work(key, "{}, {}") for key in re.split(", *", target)) + ")"
+            )
         if "<" in target:
             text, _, label = target.removesuffix(">").partition("<")
             return text.strip().replace("%s", self.chapters.get(label, ""))
+        if role == "term":
+            return target
         if role == "eq":
             return self.numbers[f"equation-{target}"]
         return self.numbers.get(target) or f"*{self.titles[target]}*"
@@ -82,6 +88,7 @@ class Translator:
             part = re.sub(r"(?ms)^```\{raw\}.*?^```$|^\([\w-]+\)=\n", "", parts[index])
             part = CLOSING.sub("", OPENING.sub(self.heading, part))
             part = re.sub(r"(?m)^\$\$ \((\S+)\)$", self.equation, part)
+            part = DEFINITION.sub(r"**\1**\\\n\2", part)
             parts[index] = ROLE.sub(self.role, part)
         return re.sub(r"\n{3,}", "\n\n", "".join(parts)).strip()
 
@@ -90,6 +97,8 @@ def rewrite(path: Path, translator: Translator) -> None:
     notebook = nbformat.read(path, as_version=4)
     cells = []
     for cell in notebook.cells:
+        if TAG in cell.metadata.get("tags", []):
+            continue
         if cell.cell_type == "markdown":
             cell.source = translator.plain(cell.source)
         else:
@@ -98,6 +107,8 @@ def rewrite(path: Path, translator: Translator) -> None:
             repeats = {id(later) for later in printed[1:] if later.text in printed[0].text}
             cell.outputs = [output for output in cell.outputs if id(output) not in repeats]
             for data in (output.get("data", {}) for output in cell.outputs):
+                if data.get("text/html", "").startswith('<div class="slider"'):
+                    del data["text/html"]
                 if "text/markdown" in data:
                     data["text/markdown"] = translator.plain(data["text/markdown"])
         if cell.source:

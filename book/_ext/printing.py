@@ -4,15 +4,17 @@ import re
 from pathlib import Path
 
 from docutils import nodes
+from downloads import address
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.transforms.post_transforms import SphinxPostTransform
 from sphinx.util import logging
-from sphinx_exercise.nodes import exercise_enumerable_node, solution_node
+from sphinx_exercise.nodes import exercise_enumerable_node, exercise_subtitle, solution_node
 from sphinx_proof.nodes import algorithm_node, proposition_node
 
 # In ems of a table's type: the width of the text, and the space around each column.
 LINE, PADDING = 50, 1.0
+API = "book/appendices/api"
 WIDTHS = {**dict.fromkeys("0123456789", 0.51), **dict.fromkeys(" \u00a0.,:()/fijlrt", 0.32)}
 
 
@@ -88,11 +90,13 @@ def gather_solutions(section: nodes.section, numbers: dict[str, str]) -> None:
     for box in list(section.children):
         if isinstance(box, exercise_enumerable_node):
             label = rf"\phantomsection\label{{exercise:{box['label']}}}"
-            section.replace(box, run_in(box, f"Exercise {numbers[box['label']]}", label))
+            kind = "".join(f" ({part.astext()})" for part in box[0].findall(exercise_subtitle))
+            section.replace(box, run_in(box, f"Exercise {numbers[box['label']]}{kind}", label))
         elif isinstance(box, solution_node):
             solutions += run_in(box, f"Solution {numbers[box['target_label']]}")
             section.remove(box)
-    section.extend([nodes.rubric(text="Solutions"), *solutions])
+    if solutions:
+        section.extend([nodes.rubric(text="Solutions"), *solutions])
 
 
 def mend_reference(reference: nodes.reference, numbers: dict[str, str]) -> None:
@@ -104,6 +108,25 @@ def mend_reference(reference: nodes.reference, numbers: dict[str, str]) -> None:
         reference.replace_self([latex(rf"\hyperref[exercise:{target}]{{"), text, latex("}")])
     elif numbered and "title" in reference:
         reference["title"] = reference["title"].replace(" ", "\u00a0")
+
+
+def leave_api_to_web(page: addnodes.start_of_file, document: nodes.document) -> None:
+    """Keep the appendix, so that the later ones keep their letters, but only its opening."""
+    chapter, dropped = page.next_node(nodes.section), set()
+    for part in [child for child in chapter if isinstance(child, nodes.section)]:
+        dropped |= {name for node in part.findall(nodes.Element) for name in node["ids"]}
+        chapter.remove(part)
+    text = "Every function and class is described in this appendix of the web edition"
+    pointer = nodes.paragraph(text=text)
+    if link := address(f"{API}.html"):
+        pointer += [nodes.Text(", at "), nodes.reference(link, link, refuri=link)]
+    pointer += [nodes.Text(". In Python, "), nodes.literal(text="help(js.cox)")]
+    chapter += pointer
+    pointer += nodes.Text(" prints the same text.")
+    for reference in list(document.findall(nodes.reference)):
+        start, _, target = reference.get("refuri", "").partition("#")
+        if start == f"%{API}" and target in dropped:
+            reference.replace_self(reference.children)
 
 
 class LayOut(SphinxPostTransform):
@@ -119,7 +142,10 @@ class LayOut(SphinxPostTransform):
             for page in self.env.toc_fignumbers.values()
             for label, number in page.get("exercise", {}).items()
         }
-        for section in dict.fromkeys(box.parent for box in self.all(solution_node)):
+        for page in self.all(addnodes.start_of_file):
+            if page["docname"] == API:
+                leave_api_to_web(page, self.document)
+        for section in dict.fromkeys(box.parent for box in self.all(exercise_enumerable_node)):
             gather_solutions(section, numbers)
         for reference in self.all(nodes.reference):
             mend_reference(reference, numbers)
@@ -130,7 +156,6 @@ class LayOut(SphinxPostTransform):
             surround(box, r"\par\medskip\begin{minipage}{\linewidth}", r"\end{minipage}\medskip")
         for image in self.all(nodes.image):
             # Figures are drawn as wide as the text.
-            image.attributes.pop("height", None)
             image["width"] = "100%"
         for output in self.all(nodes.container):
             # An output's frame would leave a blank where its figure or table floated from.
