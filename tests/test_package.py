@@ -22,6 +22,7 @@ LAYERS = (
     "effect",
     "clustering",
     "dating",
+    "storage",
     "simulate",
     "__init__",
 )

@@ -46,6 +46,8 @@ from jointsurv.prediction.accuracy import Accuracy, accuracy
 from jointsurv.prediction.landmark import LandmarkFit, landmark_model
 from jointsurv.prediction.validation import cross_validate
 from jointsurv.report.tables import write_table
+from jointsurv.storage.archive import ModelFileError
+from jointsurv.storage.models import load
 from jointsurv.survival.cox import CoxFit, cox
 from jointsurv.survival.incidence import IncidenceFit, cumulative_incidence
 from jointsurv.survival.kaplan_meier import KaplanMeierFit, kaplan_meier
@@ -75,6 +77,7 @@ __all__ = [
     "LandmarkFit",
     "MarkerPanel",
     "MixedFit",
+    "ModelFileError",
     "NoEventsError",
     "OptionError",
     "Pooled",
@@ -96,6 +99,7 @@ __all__ = [
     "landmark_model",
     "last_value",
     "likelihood_ratio",
+    "load",
     "marker_panel",
     "mixed_model",
     "model_table",

@@ -3,7 +3,6 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from python_calamine import CalamineWorkbook
 
 import jointsurv as js
 from jointsurv.report.tables import interval_text
@@ -108,7 +107,13 @@ def test_text_stays_text_in_word_and_excel(tmp_path):
         js.write_table(frame, tmp_path / name, caption="=caption", note="=note")
     rows = docx.Document(tmp_path / "t.docx").tables[0].rows[1:]
     assert [[c.text for c in row.cells] for row in rows] == [[t, t, "3.142"] for t in HOSTILE]
-    rows = CalamineWorkbook.from_path(tmp_path / "t.xlsx").get_sheet_by_index(0).to_python()
+    rows = (
+        pd.read_excel(
+            tmp_path / "t.xlsx", header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+        .to_numpy()
+        .tolist()
+    )
     assert rows[2:-1] == [[text, text, pytest.approx(np.pi, 1e-14)] for text in HOSTILE]
     sheet = openpyxl.load_workbook(tmp_path / "t.xlsx").active
     assert {c.data_type for row in sheet for c in row} == {"s", "n"}

@@ -346,8 +346,42 @@ class CohortData:
             )
 
 
+NOT_SAVED = (
+    "This needs the training data, which a saved model does not hold. To predict, pass a cohort of "
+    "the subjects; for diagnostics, fit the model again with refit(cohort)."
+)
+
+
+class _Absent:
+    """Stands for a loaded model's cohort, and for what came of it. Any use of it is an error."""
+
+    def _refuse(self, *args: Any, **options: Any) -> Any:
+        raise DataError(NOT_SAVED)
+
+    __len__ = __iter__ = __getitem__ = __array__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._refuse()
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __reduce__(self) -> str:
+        return "ABSENT"
+
+    def __repr__(self) -> str:
+        return "<training data, which a saved model does not hold>"
+
+
+ABSENT: Any = _Absent()
+
+
 def require_cohort(cohort: Any) -> None:
     """Raise `DataError` unless given a `Cohort`."""
+    if cohort is ABSENT:
+        raise DataError(NOT_SAVED)
     if not isinstance(cohort, CohortData):
         raise DataError(
             f"Expected a Cohort, not {type(cohort).__name__}. Build one with js.Cohort(visits, "

@@ -41,7 +41,7 @@ def cohort_plot(
     ratios = [2.0] * len(markers) + [1.3] * followed
     if not ratios:
         raise DataError("The cohort has neither a marker nor follow-up to draw.")
-    layout = {"sharex": True, "height_ratios": ratios, "squeeze": False}
+    layout: dict[str, Any] = {"sharex": True, "height_ratios": ratios, "squeeze": False}
     axes = panels(len(ratios), 1, 1.2 * sum(ratios) + 0.6, **layout)[:, 0]
     outcomes = subjects["outcome"].cat.categories
     colours = dict(zip(outcomes, cycle((RED, ORANGE, PURPLE, GREEN))))

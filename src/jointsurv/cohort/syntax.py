@@ -45,7 +45,7 @@ def read(text: str) -> tuple[str, tuple[str, ...]]:
     called += [
         kind
         for node in ast.walk(tree)
-        if isinstance(node, ast.Call) and _name(node.func) == ".astype"
+        if isinstance(node, ast.Call) and name_of(node.func) == ".astype"
         for kind in node.args
     ]
     modules = _modules(tree)
@@ -53,7 +53,7 @@ def read(text: str) -> tuple[str, tuple[str, ...]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node not in called and node not in modules:
             node.id = f"_{numbers.setdefault(names.get(node.id, node.id), len(numbers))}"
-    _check_names(tree, text)
+    check_names(tree, text)
     return ast.unparse(tree), tuple(numbers)
 
 
@@ -70,18 +70,19 @@ def _is_column(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and node.id[0] == "_" and node.id[1:].isdigit()
 
 
-def _reads_rows(node: ast.AST) -> bool:
+def reads_rows(node: ast.AST) -> bool:
+    """Whether any column is in it."""
     return any(map(_is_column, ast.walk(node)))
 
 
-def _name(function: ast.expr) -> str:
+def name_of(function: ast.expr) -> str:
     """A function's name in `transforms.NAMES`: "log", "np.log", or ".mean" for a method."""
     if isinstance(function, ast.Attribute) and not _in_module(function):
         return f".{function.attr}"
     return ast.unparse(function)
 
 
-def _check_names(tree: ast.expr, text: str) -> None:
+def check_names(tree: ast.expr, text: str) -> None:
     """Refuse any syntax or function that formulas do not have."""
     modules = _modules(tree)
     for node in ast.walk(tree):
@@ -90,7 +91,7 @@ def _check_names(tree: ast.expr, text: str) -> None:
             raise FormulaError(f"{text!r} has syntax that formulas do not. {ADVICE}")
         if not isinstance(node, ast.Name | ast.Attribute) or _is_column(node) or node in modules:
             continue
-        name = _name(node)
+        name = name_of(node)
         if name not in transforms.NAMES:
             hint = ADVICE if "." in name else choices(name, transforms.FUNCTIONS)
             raise FormulaError(f"Formulas have no function {name!r}. {hint}")
@@ -99,7 +100,7 @@ def _check_names(tree: ast.expr, text: str) -> None:
 def freeze(code: str, columns: Sequence[Any], text: str) -> str:
     """The code with its statistics, centres and knots as they are on `columns`."""
     tree = _Freezer(columns).visit(ast.parse(code, mode="eval").body)
-    if not _is_rowwise(tree):
+    if not is_rowwise(tree):
         raise FormulaError(
             f"{text!r} depends on the other rows or on their order, so it would mean something "
             f"else for a new subject or time. {ADVICE}"
@@ -110,16 +111,16 @@ def freeze(code: str, columns: Sequence[Any], text: str) -> str:
 def learns(code: str) -> bool:
     """Whether the code has a statistic, centre or knots to learn."""
     calls = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
-    return any(_is_statistic(call) or _name(call.func) in transforms.STATEFUL for call in calls)
+    return any(_is_statistic(call) or name_of(call.func) in transforms.STATEFUL for call in calls)
 
 
 def _is_statistic(call: ast.Call) -> bool:
-    return _name(call.func) in transforms.STATISTICS and _reads_rows(call) and not _across(call)
+    return name_of(call.func) in transforms.STATISTICS and reads_rows(call) and not _across(call)
 
 
 def _across(call: ast.Call) -> bool:
     """Whether the call sums up several columns within each row: `np.mean([x, y], axis=0)`."""
-    name = _name(call.func)
+    name = name_of(call.func)
     if name not in transforms.STATISTICS or not _in_module(call.func) or not call.args:
         return False
     axis = [each.value for each in call.keywords if each.arg == "axis"]
@@ -138,9 +139,9 @@ class _Freezer(ast.NodeTransformer):
             value = run(ast.unparse(node), self.columns)
             # A value for each row is no statistic. Left in place, it is refused.
             by_row = np.shape(value)[:1] == (len(self.columns[0]),)
-            by_row &= _name(node.func) in transforms.SUMMARIES or "axis=" in ast.unparse(node)
+            by_row &= name_of(node.func) in transforms.SUMMARIES or "axis=" in ast.unparse(node)
             return node if by_row else _literal(value)
-        if _name(node.func) in transforms.STATEFUL:
+        if name_of(node.func) in transforms.STATEFUL:
             state: dict[str, Any] = {}
             learning = copy.deepcopy(node)
             learning.keywords.append(ast.keyword("_state", ast.Name(f"_{len(self.columns)}")))
@@ -164,38 +165,38 @@ def _literal(value: Any) -> ast.expr:
     return ast.parse(ast.unparse(ast.Constant(value.item())), mode="eval").body
 
 
-def _is_rowwise(node: ast.AST) -> bool:
+def is_rowwise(node: ast.AST) -> bool:
     """Whether each row of the result depends on that row of the columns alone."""
-    if _is_column(node) or not _reads_rows(node):
+    if _is_column(node) or not reads_rows(node):
         return True
     if isinstance(node, ast.Subscript):
         index = node.slice
         picks_column = isinstance(index, ast.Tuple) and ast.unparse(index.elts[0]) == ":"
-        if _reads_rows(node.value):
-            return picks_column and not _reads_rows(index) and _is_rowwise(node.value)
-        return _is_rowwise(index)
+        if reads_rows(node.value):
+            return picks_column and not reads_rows(index) and is_rowwise(node.value)
+        return is_rowwise(index)
     if isinstance(node, ast.Call):
         return _is_rowwise_call(node)
     if isinstance(node, ast.Compare):
         pairs = zip(node.ops, node.comparators, strict=True)
-        if any(isinstance(op, ast.In | ast.NotIn) and _reads_rows(among) for op, among in pairs):
+        if any(isinstance(op, ast.In | ast.NotIn) and reads_rows(among) for op, among in pairs):
             return False
     is_operation = isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp)
-    return is_operation and all(map(_is_rowwise, ast.iter_child_nodes(node)))
+    return is_operation and all(map(is_rowwise, ast.iter_child_nodes(node)))
 
 
 def _is_rowwise_call(call: ast.Call) -> bool:
-    name, across = _name(call.func), _across(call)
+    name, across = name_of(call.func), _across(call)
     operands = [call.func.value] if name[0] == "." else []  # type: ignore[attr-defined]
     operands += call.args
     places = (0,) if across else transforms.ROWWISE.get(name, ())
     for place, operand in enumerate(operands):
         is_list = isinstance(operand, ast.List | ast.Tuple) and (across or name in transforms.LISTS)
         parts = operand.elts if is_list else [operand]
-        if _reads_rows(operand) and not (place in places and all(map(_is_rowwise, parts))):
+        if reads_rows(operand) and not (place in places and all(map(is_rowwise, parts))):
             return False
     return all(
-        _is_rowwise(each.value) if each.arg in transforms.BOUNDS else not _reads_rows(each)
+        is_rowwise(each.value) if each.arg in transforms.BOUNDS else not reads_rows(each)
         for each in call.keywords
     )
 
@@ -204,7 +205,8 @@ class _Operators(ast.NodeTransformer):
     """Give operators their meaning on columns: conditions add as numbers, and join row by row."""
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        left, right = (_call("_number", self.visit(side)) for side in (node.left, node.right))
+        operand = "_number" if isinstance(node.op, ast.Add) else "_quantity"
+        left, right = (_call(operand, self.visit(side)) for side in (node.left, node.right))
         return ast.BinOp(left, node.op, right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -233,7 +235,7 @@ class _Operators(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
-        name = _name(node.func)
+        name = name_of(node.func)
         if name[0] == ".":
             owner = node.func.value  # type: ignore[attr-defined]
             node.func, node.args = (
@@ -246,7 +248,10 @@ class _Operators(ast.NodeTransformer):
                 hint = " Write a base as log(x, 2)." if "log" in name else ""
                 raise FormulaError(f"{name} takes {transforms.UFUNCS[name].nin} argument(s).{hint}")
             if "bitwise" not in name and name != "np.invert":
-                node.args = [_call("_number", each) for each in node.args]
+                on_text = any(word in name for word in ("equal", "less", "greater", "add"))
+                node.args = [_call("_number" if on_text else "_quantity", x) for x in node.args]
+        elif name in ("np.prod", "np.polyval"):
+            node.args = [_call("_quantity", each) for each in node.args]
         return node
 
 
@@ -264,6 +269,7 @@ NAMESPACE = {
     "np": np,
     "contr": transforms.CONTRASTS,
     "_number": transforms.as_number,
+    "_quantity": transforms.as_quantity,
     "_method": transforms.method,
     "_isin": np.isin,
     "_not": np.logical_not,
@@ -276,7 +282,7 @@ NAMESPACE = {
 def _compiled(code: str) -> CodeType:
     tree = ast.parse(code, mode="eval")
     # Frozen code may come from a saved model, so it too is held to the formulas' own functions.
-    _check_names(tree.body, code)
+    check_names(tree.body, code)
     return compile(ast.fix_missing_locations(_Operators().visit(tree)), "<formula>", "eval")
 
 

@@ -74,6 +74,14 @@ def as_number(value: Any) -> Any:
     return value.astype(float) if is_condition else value
 
 
+def as_quantity(value: Any) -> Any:
+    """`as_number`, but never text, which a product would repeat without limit."""
+    if isinstance(value, list | tuple):
+        return [as_quantity(each) for each in value]
+    is_text = isinstance(value, str) or isinstance(value, np.ndarray) and value.dtype.kind in "OSUT"
+    return np.asarray(value, dtype=float) if is_text else as_number(value)
+
+
 def log(x: Any, base: Any = None) -> Any:
     """`log(x)` or `log(x, 2)`: the natural logarithm, or that to a base."""
     return np.log(as_number(x)) if base is None else np.log(as_number(x)) / np.log(base)

@@ -81,7 +81,7 @@ def _named(name: str, wording: Wording, labels: Labels, per: Labels) -> tuple[st
 
 def _references(names: Sequence[str], wording: Wording) -> dict[str, tuple[str, Any, str]]:
     """For each coefficient that compares a level: the factor, its reference, and the level."""
-    found = {}
+    found: dict[str, tuple[str, Any, str]] = {}
     for factor, levels in wording.levels.items():
         own = {f"{factor}[T.{level}]": level for level in levels}
         if len(left := [level for name, level in own.items() if name not in names]) == 1:

@@ -14,6 +14,7 @@ from jointsurv.inference.bootstrap import Replicates
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, influence_covariance
 from jointsurv.inference.presentation import Wording
+from jointsurv.inference.saving import Saveable
 from jointsurv.joint import parameters
 from jointsurv.joint.comparison import nesting
 from jointsurv.joint.overall import OverallEffects
@@ -56,7 +57,7 @@ class BySubject:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class JointFit(JointResiduals, OverallEffects, DynamicForecasts, Likelihood, Estimates):
+class JointFit(Saveable, JointResiduals, OverallEffects, DynamicForecasts, Likelihood, Estimates):
     """A fitted joint model; `coef` holds log hazard ratios, the markers' first.
 
     With several causes, `coef` is indexed by cause and term.

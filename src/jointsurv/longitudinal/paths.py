@@ -144,7 +144,7 @@ def markers_on(cohort: Cohort, marker: Markers) -> tuple[tuple[Marker, ...], tup
 
 
 def _same_measurements(marker: Marker, first: Cohort | None, second: Cohort) -> bool:
-    if first is None or not first.ids.equals(second.ids):
+    if not first or not first.ids.equals(second.ids):
         return False
     data = ((c.weights, c.visit_time, *marker.measured(c)) for c in (first, second))
     return all(map(np.array_equal, *data))
@@ -186,11 +186,16 @@ class SeparatedDesign:
 
 def separate(design: Design, cohort: Cohort) -> SeparatedDesign:
     """Split each column into its time and subject factors, or refuse by the column's name."""
-    time = str(cohort.roles.time)
-    of_time, of_subject = [], []
     for column in design.columns:
         for factor, _ in column.parts:
             _require_separable(factor.expression.text, factor.expression.variables, cohort)
+    return split_by_time(design, str(cohort.roles.time))
+
+
+def split_by_time(design: Design, time: str) -> SeparatedDesign:
+    """The factors of each column that read the column `time`, apart from the rest."""
+    of_time, of_subject = [], []
+    for column in design.columns:
         timed = tuple(part for part in column.parts if time in part[0].expression.variables)
         fixed = tuple(part for part in column.parts if time not in part[0].expression.variables)
         if any(factor.levels is not None for factor, _ in timed):

@@ -16,6 +16,7 @@ from jointsurv.errors import check_option, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import influence_covariance
 from jointsurv.inference.presentation import Wording
+from jointsurv.inference.saving import Saveable
 from jointsurv.latent.classes import OneClass
 from jointsurv.latent.markers import Marker
 from jointsurv.latent.rules import Rule
@@ -41,7 +42,7 @@ from jointsurv.report.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(MeanTrajectories, Likelihood):
+class MixedFit(Saveable, MeanTrajectories, Likelihood):
     """A fitted mixed model; `coef` holds the fixed effects, on the linear predictor's scale.
 
     Standard errors are model-based, as in lme4, unless the cohort has sampling weights: then they

@@ -21,6 +21,7 @@ from jointsurv.inference.bootstrap import Bootstrap, Replicates, bootstrap, resa
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Estimates, hazard_table
 from jointsurv.inference.presentation import Wording
+from jointsurv.inference.saving import Saveable
 from jointsurv.longitudinal.extremes import EXTREMES, ExtremesCheck, guard_extremes
 from jointsurv.longitudinal.paths import Marker, Markers, markers_on
 from jointsurv.longitudinal.terms import hazard_terms
@@ -170,7 +171,7 @@ def _fitted(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LandmarkFit(Estimates):
+class LandmarkFit(Saveable, Estimates):
     """A fitted landmark model; `coef` holds log hazard ratios, and then the coefficients of θ.
 
     θ is a polynomial in the time since the first landmark.

@@ -73,7 +73,7 @@ def forest(rows: pd.DataFrame, xlabel: str, *, ratios: bool, ax: Any = None) -> 
         low, high = np.nanmin(shown, initial=1), np.nanmax(shown, initial=1)
         margin = max(high / low, 1.001) ** 0.08
         ax.set_xlim(low / margin, high * margin)
-        plain_log_axis(ax.xaxis, *ax.get_xlim(), ticks)
+        plain_log_axis(ax.xaxis, low / margin, high * margin, ticks)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(ticks))
     for y, text in zip(place, table["text"].fillna(""), strict=True) if "text" in table else ():

@@ -108,7 +108,7 @@ def _cell(value: Any, places: int, is_p: bool) -> tuple[str, float | None, int]:
         # A spreadsheet would round a long record number.
         return (number(value), int(value), 0) if abs(value) < 1e15 else (str(value), None, 0)
     least = 10.0**-places
-    text = f"<{number(least, places)}" if is_p and value < least else number(value, places)
+    text = f"<{number(least, places)}" if is_p and float(value) < least else number(value, places)
     return text, float(value), places  # type: ignore[arg-type]
 
 

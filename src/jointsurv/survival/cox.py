@@ -14,6 +14,7 @@ from jointsurv.errors import FitError, FormulaError, NoEventsError, check_option
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
 from jointsurv.inference.presentation import Wording
+from jointsurv.inference.saving import Saveable
 from jointsurv.longitudinal.paths import Markers
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
@@ -134,7 +135,7 @@ def _equations(data: HazardData, start: float, end: float, options: Mapping[str,
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CoxFit(HazardFit):
+class CoxFit(Saveable, HazardFit):
     """A fitted Cox model.
 
     Attributes

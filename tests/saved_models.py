@@ -1,0 +1,130 @@
+"""Models of every kind and option that a file can hold, and what each predicts for new people."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+import jointsurv as js
+
+CAUSES = {"death": 2, "transplant": 1}
+ROLES = {"time": "year", "exit": "years", "event": "status", "unit": "years"}
+
+
+@cache
+def visits():
+    """The liver cohort, with ids, and a column that no model reads, that can be searched for."""
+    table = js.datasets.pbc(competing=True).visits
+    return table.assign(
+        id="PATIENT-" + table["id"].astype(str),
+        remark="PRIVATE",
+        count=(table["alk_phos" if "alk_phos" in table else "ast"].fillna(100) // 100).astype(int),
+        band=pd.cut(table["age"], [-np.inf, 45.5, 55, np.inf]),
+        w=1 + table["id"] % 3,
+    )
+
+
+@cache
+def liver(competing=False, **roles):
+    return js.Cohort(
+        visits(), **ROLES, causes=CAUSES if competing else {"failure": [1, 2]}, **roles
+    )
+
+
+def newcomers():
+    """Three people as seen by year two, under ids of their own."""
+    table = visits().query("id in ['PATIENT-2', 'PATIENT-7', 'PATIENT-24'] and year <= 2")
+    table = table.assign(id=table["id"].str.replace("PATIENT", "new"), age=table["age"].round())
+    return js.Cohort(table.drop(columns=["years", "status"]), time="year", unit="years")
+
+
+def mixed(formula="log(bili) ~ year", cohort=None, **options):
+    return js.mixed_model(cohort or liver(), formula, **options)
+
+
+def last(*names):
+    return [js.last_value(name) for name in names]
+
+
+LINE = {"random": "~ 1"}
+MODELS = {
+    "mixed": lambda: mixed("log(bili) ~ ns(year, 2) * sex + scale(age)", random="~ year"),
+    "mixed by group": lambda: mixed(by=["sex", "trt"], method="ml"),
+    "mixed by interval": lambda: mixed(by="band"),
+    "mixed weighted": lambda: mixed("scale(albumin) ~ poly(year, 2)", liver(weight="w"), **LINE),
+    "mixed student": lambda: mixed(family="student", df=5),
+    "mixed censored": lambda: mixed(limits=(np.log(0.6), np.inf)),
+    "mixed binomial": lambda: mixed("ascites ~ year + sex", family="binomial", **LINE),
+    "mixed ordinal": lambda: mixed("stage ~ year", family="ordinal", **LINE),
+    "mixed poisson": lambda: mixed("count ~ year", family="poisson", **LINE),
+    "mixed negative binomial": lambda: mixed("count ~ year", family="negative_binomial", **LINE),
+    "mixed power": lambda: mixed("bili ~ year", transform="power"),
+    "mixed spline": lambda: mixed("bili ~ year", transform="spline"),
+    "cox": lambda: js.cox(
+        liver(True), "sex + bs(age, 4)", marker=mixed(cohort=liver(True)), cause="death"
+    ),
+    "cox terms": lambda: js.cox(
+        liver(),
+        "trt + trt:log(year) + offset(age / 20) + slope(log(bili)) + area(albumin, window=2)",
+        marker=[mixed(), *last("albumin", "C(stage)", "scale(protime)")],
+        strata="sex",
+        cluster="band",
+    ),
+    "cox bootstrap": lambda: js.cox(
+        liver(), "age + trt + sex", horizon=8, variance=js.Bootstrap(3, n_jobs=1)
+    ),
+    "landmark": lambda: js.landmark_model(
+        liver(True),
+        "age + log(bili):year",
+        marker=mixed(cohort=liver(True)),
+        landmarks=[1, 2, 3],
+        window=5,
+        cause="death",
+    ),
+    "landmark stratified": lambda: js.landmark_model(
+        liver(),
+        "offset(age / 20)",
+        marker=last("bili"),
+        landmarks=[1, 2],
+        window=5,
+        baseline="stratified",
+    ),
+    "joint": lambda: js.joint_model(
+        liver(True),
+        {"death": "age + sex + slope(log(bili))", "transplant": "age"},
+        marker=mixed(cohort=liver(True)),
+    ),
+    "joint families": lambda: js.joint_model(
+        liver(),
+        "age + lag(stage, by=1)",
+        marker=[
+            mixed("stage ~ year", family="ordinal", **LINE),
+            mixed("count ~ year", family="negative_binomial", **LINE),
+            *last("albumin"),
+        ],
+        baseline="weibull",
+        extremes="keep",
+    ),
+    "joint mixture": lambda: js.joint_model(
+        liver(), "age", marker=mixed(), components=2, baseline="piecewise", strata="trt"
+    ),
+    "joint breslow": lambda: js.joint_model(
+        liver(weight="w"),
+        "age",
+        marker=mixed("bili ~ year", liver(weight="w"), transform="power", **LINE),
+        baseline="breslow",
+    ),
+}
+
+
+def predictions(fit):
+    """Each of a fit's tables of predictions for the newcomers, by name."""
+    people, when = newcomers(), {"landmark": 2, "times": [3, 6]}
+    if isinstance(fit, js.MixedFit):
+        return {"visits": fit.predict(people), "times": fit.predict(people, times=[0, 5])}
+    cause = "death" if "death" in repr(fit) else "failure"
+    tables = {"survival": fit.predict_survival(people, **when)}
+    tables["incidence"] = fit.predict_incidence(people, **when, cause=cause)
+    if hasattr(fit, "predict_marker"):
+        tables["marker"] = fit.predict_marker(people, **when)
+    return tables
