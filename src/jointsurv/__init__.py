@@ -4,6 +4,9 @@ from importlib.metadata import version
 
 from jointsurv import simulate
 from jointsurv.clustering.cluster import cluster, trajectory_distances
+from jointsurv.clustering.joint_results import JointClustering
+from jointsurv.clustering.latent_results import LatentClassClustering
+from jointsurv.clustering.mixture_results import MixtureClustering
 from jointsurv.clustering.results import Clustering
 from jointsurv.cohort import datasets
 from jointsurv.cohort.cohort import Cohort
@@ -71,12 +74,15 @@ __all__ = [
     "HorizonError",
     "IncidenceFit",
     "InfectionDates",
+    "JointClustering",
     "JointFit",
     "JointsurvError",
     "KaplanMeierFit",
     "LandmarkFit",
+    "LatentClassClustering",
     "MarkerPanel",
     "MixedFit",
+    "MixtureClustering",
     "ModelFileError",
     "NoEventsError",
     "OptionError",

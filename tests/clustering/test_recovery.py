@@ -199,7 +199,7 @@ def test_starts_on_a_subsample_survive_a_cohort_of_single_visits():
     assert fit.proportions.tolist() == pytest.approx([0.5, 0.5], abs=1e-3)
 
 
-@pytest.mark.parametrize("k", [2, 3])
-def test_the_default_starts_reach_the_best_of_forty_on_bilirubin(pbc, k):
-    fit, thorough = (js.cluster(pbc, "log(bili)", k=k, starts=n) for n in (8, 40))
+@pytest.mark.parametrize(("k", "family"), [(2, "auto"), (2, "normal"), (3, "normal")])
+def test_the_default_starts_reach_the_best_of_forty_on_bilirubin(pbc, k, family):
+    fit, thorough = (js.cluster(pbc, "log(bili)", k=k, family=family, starts=n) for n in (8, 40))
     assert fit.loglik == pytest.approx(thorough.loglik, abs=0.01)

@@ -29,7 +29,8 @@ def test_the_transform_undoes_a_skew_that_would_pass_as_classes(scale):
     assert abs(np.corrcoef(fit.transformed(cohort.visits["y"]), cohort.visits["z"])[0, 1]) > 0.999
     np.testing.assert_allclose(fit.curves([0.5, 3])[1], scale(np.array([0.1, 0.6])), rtol=0.1)
     assert "to the power" in " ".join(fit.summary().notes)
-    assert js.cluster(cohort, "y", k=[1, 2], transform=None, criterion="bic").k == 2
+    as_it_is = {"transform": None, "family": "normal", "criterion": "bic"}
+    assert js.cluster(cohort, "y", k=[1, 2], **as_it_is).k == 2
 
 
 def test_a_normal_marker_is_left_as_it_is():

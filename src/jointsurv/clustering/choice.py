@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jointsurv.clustering.continuum import DISTINCT, distinctness
+from jointsurv.clustering.continuum import DISTINCT
 from jointsurv.clustering.families import spline_family
 from jointsurv.clustering.mixture import Mixture, Mixtures
 from jointsurv.clustering.partition import Clusterer, Partition
@@ -17,15 +17,14 @@ REFERENCES = 10
 
 
 def by_distinct_classes(
-    partitions: Mapping[int, Partition], data: Trajectories
+    partitions: Mapping[int, Partition], distinctness: Callable[[int], float]
 ) -> tuple[int, pd.Series]:
     """The k with the lowest BIC whose classes are all distinct, and each k's that was examined."""
     examined: dict[int, float] = {}
     for k in sorted(partitions, key=lambda k: partitions[k].criteria["bic"]):
-        mixture = partitions[k].assign
-        if k == 1 or not isinstance(mixture, Mixture):
+        if k == 1:
             return k, pd.Series(examined, dtype=float)
-        examined[k] = distinctness(mixture, partitions[k].memberships, data)
+        examined[k] = distinctness(k)
         if examined[k] > DISTINCT:
             return k, pd.Series(examined, dtype=float)
     return min(partitions), pd.Series(examined, dtype=float)

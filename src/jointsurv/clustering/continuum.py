@@ -37,17 +37,19 @@ def distinctness(mixture: Mixture, memberships: Array, data: Trajectories) -> fl
     the search.
     """
     curves = mixture.family.curves(mixture.at.beta, np.quantile(data.time, np.linspace(0, 1, 21)))
-    data = replace(mixture.transformed(data), membership=data.membership[:, :1])
+    data = mixture.transformed(data)
     pairs = combinations(range(len(memberships)), 2)
     least = np.inf
     for pair in sorted(pairs, key=lambda pair: np.linalg.norm(np.diff(curves[:, pair]))):
-        least = min(least, _gain(mixture, memberships, data, list(pair)))
+        least = min(least, pair_gain(mixture, memberships, data, list(pair)))
         if least <= DISTINCT:
             break
     return least
 
 
-def _gain(mixture: Mixture, memberships: Array, data: Trajectories, pair: list[int]) -> float:
+def pair_gain(mixture: Mixture, memberships: Array, data: Trajectories, pair: list[int]) -> float:
+    """What `distinctness` finds for one pair, in data on the scale of the classes."""
+    data = replace(data, membership=data.membership[:, :1])
     shares = memberships[pair].sum(axis=0)
     members = np.flatnonzero(shares >= 1e-3 * shares.max())
     every = -(-len(members) // MOST_IN_PAIR)

@@ -30,6 +30,11 @@ class Family(ClassModel):
     name: str
     basis: Callable[[Array], Array]
 
+    @property
+    def span(self) -> Array:
+        """Orthonormal columns that span the random-effect design, whatever the mean."""
+        return np.eye(len(self.mean)) if self.name == "shape" else np.linalg.qr(self.random).Q
+
     def columns(self, data: Trajectories) -> Array:
         """The functions of time, the covariates and the marker, with a column for each visit."""
         return np.column_stack([self.basis(data.time), data.covariates, data.value]).T

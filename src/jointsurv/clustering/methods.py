@@ -8,6 +8,7 @@ import numpy as np
 from jointsurv.clustering.distances import Distance, Hierarchy, require_small
 from jointsurv.clustering.families import Family, polynomial_family, spline_family
 from jointsurv.clustering.kmeans import CurveMeans, FeatureMeans, GridValues, LineEffects
+from jointsurv.clustering.layout import CLASS_HAZARDS
 from jointsurv.clustering.mixture import Mixtures
 from jointsurv.clustering.partition import Clusterer
 from jointsurv.clustering.smoothing import Smoother
@@ -22,7 +23,11 @@ from jointsurv.errors import (
     listing,
 )
 
-_MIXTURE = {"covariates": "", "membership": "", "transform": "auto", "starts": 18}
+_EVENT = {"baseline": "weibull", "knots": None, "class_hazard": "baseline"}
+_MIXTURE = {
+    **{"covariates": "", "membership": "", "starts": 18, "df": 4, "hazard": None, **_EVENT},
+    **{"transform": "auto", "family": "auto", "limits": "auto"},
+}
 _TREE = {"linkage": "ward", "smooth": False}
 OPTIONS: dict[str, dict[str, Any]] = {
     "spline_mixture": {**_MIXTURE, "starts": 8, "covariance": "shared", "variant": "best"},
@@ -40,6 +45,9 @@ DISTANCES = ("partial_mapping", "dtw", "frechet")
 CHOICES = {
     "covariance": ("shared", "class"),
     "transform": ("auto", None, "power"),
+    "family": ("auto", "normal", "multivariate_t", "unequal_noise", "student"),
+    "baseline": ("weibull", "spline", "piecewise"),
+    "class_hazard": CLASS_HAZARDS,
     "variant": ("best", "plain", "shape"),
     "linkage": ("ward", "complete", "average", "single"),
     "printed": (False, True),
@@ -67,7 +75,26 @@ def settle_options(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     options = {**OPTIONS[method], **given}
     if options.get("random_degree", 0) > options.get("degree", 0):
         raise OptionError("random_degree cannot exceed degree.")
+    if options.get("hazard") is None and (
+        idle := [name for name in _EVENT if options.get(name) != OPTIONS[method].get(name)]
+    ):
+        raise OptionError(
+            f"{idle[0]}= is for joint latent classes. Give hazard= too: the terms of the hazard, "
+            "or '' for none."
+        )
+    if options.get("df", 4) != 4 and options["family"] != "student":
+        raise OptionError("df= is for family='student'. The multivariate t estimates its own.")
     return options
+
+
+def resolved(method: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A mixture's options, with what "auto" means for it.
+
+    A polynomial's coefficients are wanted for the marker as it stands, as other packages give them.
+    """
+    plain = {"transform": None, "family": "normal", "limits": None}
+    auto = [name for name in plain if isinstance(options[name], str) and options[name] == "auto"]
+    return {**options, **{name: plain[name] for name in auto if method != "spline_mixture"}}
 
 
 def distance_of(
@@ -95,21 +122,10 @@ def prepare(
                 "methods can."
             )
         return Hierarchy(data, distance_of(method, options, reader, data), options["linkage"])
-    times = len(np.unique(data.time))
-    if options.get("degree", 0) >= times:
-        raise DataError(
-            f"A polynomial of degree {options['degree']} needs more than the {times} distinct "
-            "times that these visits have. Lower degree=."
-        )
-    starts = options["starts"]
     if method in MIXTURES:
-        families, transform = _families(method, options, data), options["transform"]
-        if transform == "auto" and method != "spline_mixture":
-            transform = None  # a polynomial's coefficients are wanted in the marker's units
-        usual = OPTIONS[method]["starts"]
-        return Mixtures(
-            data, families, starts=starts, seed=seed, fixed_starts=usual, transform=transform
-        )
+        return mixtures(method, resolved(method, options), seed, data)
+    _require_times(options, data)
+    starts = options["starts"]
     if method == "spline_kmeans":
         return CurveMeans(data, starts, seed)
     if method == "kml":
@@ -117,7 +133,34 @@ def prepare(
     return FeatureMeans(data, LineEffects.of(data, options["degree"]), starts, seed)
 
 
-def _families(method: str, options: Mapping[str, Any], data: Trajectories) -> list[Family]:
+def mixtures(
+    method: str, options: Mapping[str, Any], seed: int, data: Trajectories, *, rough: bool = False
+) -> Mixtures:
+    """The closed-form search, under options that are `resolved`."""
+    return Mixtures(
+        data,
+        families_of(method, options, data),
+        starts=options["starts"],
+        seed=seed,
+        fixed_starts=OPTIONS[method]["starts"],
+        transform=options["transform"],
+        tails=options["family"],
+        rough=rough,
+    )
+
+
+def _require_times(options: Mapping[str, Any], data: Trajectories) -> None:
+    times = len(np.unique(data.time))
+    if options.get("degree", 0) >= times:
+        raise DataError(
+            f"A polynomial of degree {options['degree']} needs more than the {times} distinct "
+            "times that these visits have. Lower degree=."
+        )
+
+
+def families_of(method: str, options: Mapping[str, Any], data: Trajectories) -> list[Family]:
+    """The models of a class, among which a mixture chooses."""
+    _require_times(options, data)
     shared = options.get("covariance") != "class"
     if method != "spline_mixture":
         return [polynomial_family(options["degree"], options.get("random_degree", -1) + 1, shared)]

@@ -12,9 +12,10 @@ from jointsurv.clustering.families import Family
 from jointsurv.clustering.lloyd import indicators
 from jointsurv.clustering.partition import Partition
 from jointsurv.clustering.starts import Starts
-from jointsurv.clustering.trajectories import Trajectories
+from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.latent.mixture import Evaluation, Parameters, Problem
-from jointsurv.latent.mixture_fit import approach, maximise, mean_step, run_em
+from jointsurv.latent.mixture_fit import approach, best_tails, maximise, mean_step, run_em
+from jointsurv.longitudinal.distribution import Transform
 from jointsurv.numerics import Array
 from jointsurv.numerics.parallel import replicate_rng
 from jointsurv.numerics.power import PowerTransform
@@ -29,6 +30,7 @@ SHORT, LONG = 20, 100  # quasi-Newton steps
 FIRST_SD = (0.5, 0.3, 0.1, 0.02, 0.05)
 FEW_VALUES = 10  # distinct values, whose density says too little to choose a transform by
 UNTRANSFORMED = np.empty(0)
+TAIL_ROUNDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,11 @@ class Mixture:
 
     def problem(self, data: Trajectories) -> Problem:
         return self.family.problem(data, self.transform)
+
+    def in_units(self, reader: Reader) -> Transform | None:
+        """The transform as it acts on the marker's own values."""
+        moments = np.array([reader.centre, reader.spread, 0, 1])
+        return Transform(self.transform, self.at.power, moments) if self.transform else None
 
     def transformed(self, data: Trajectories) -> Trajectories:
         """The data on the scale on which the classes are normal."""
@@ -79,7 +86,8 @@ class Mixtures:
 
     The starts are compared on at most `MOST_SCREENED` subjects, and on the scale that suits a
     single class. The best is then fitted to everyone, with the transform estimated afresh. The
-    first `fixed_starts` depend on the data alone, and any more on `seed`.
+    first `fixed_starts` depend on the data alone, and any more on `seed`. The tails are treated
+    as the transform is. A `rough` fit only starts another, and is not checked.
     """
 
     def __init__(
@@ -91,6 +99,8 @@ class Mixtures:
         seed: int,
         fixed_starts: int = 0,
         transform: str | None = None,
+        tails: str = "normal",
+        rough: bool = False,
     ) -> None:
         self.data, self.families, self.n_starts, self.seed = data, families, starts, seed
         self.fixed_starts, self.optional = fixed_starts, transform == "auto"
@@ -103,10 +113,24 @@ class Mixtures:
             extremes = data.subject[[data.time.argmin(), data.time.argmax()]]
             self.sample = data.take(np.union1d(chosen, extremes))
         self.sampled = [family.problem(self.sample, self.transform) for family in families]
+        self.pilots, self.tails, self.rough = self._one_class_fits(), tails, rough
+        if tails != "normal" and (df := self._tails_of(self._pilot)[0]) < np.inf:
+            self.sampled = [_with_tails(problem, df) for problem in self.sampled]
+            self.pilots = self._one_class_fits()
         self.whole = dict(enumerate(self.sampled)) if self.sample is data else {}
-        self.pilots = self._one_class_fits()
         self.power = self.pilots[-1].at.power if self.pilots else UNTRANSFORMED
         self.screens = [problem.holding(self.power) for problem in self.sampled]
+
+    @property
+    def _pilot(self) -> Evaluation:
+        if self.pilots:
+            return self.pilots[-1]
+        at = from_memberships(self.sampled[0], np.ones((1, len(self.sample))))
+        return approach(self.sampled[0], at, SHORT)[0]
+
+    def _tails_of(self, fit: Evaluation) -> tuple[float, Parameters]:
+        schwarz = np.log(len(fit.problem.counts)) / 2
+        return best_tails(fit, schwarz if self.tails == "auto" else -np.inf)
 
     def _one_class_fits(self) -> list[Evaluation]:
         """Each family's fit with or without a transform, until one of them can do without."""
@@ -114,7 +138,7 @@ class Mixtures:
         everyone = np.ones((1, len(self.sample)))
         for problem in self.sampled if self.transform else ():
             power = fits[-1].at.power if fits else UNTRANSFORMED
-            at = _from_memberships(problem.holding(power), everyone)
+            at = from_memberships(problem.holding(power), everyone)
             plain = None if fits else approach(problem, at, SHORT)[0]
             fits.append(
                 self._on_best_scale(problem, plain.at if plain else at, power, plain, SHORT)
@@ -139,7 +163,7 @@ class Mixtures:
             batches.append(islice(further, usual, self.n_starts))
         fits = [self._best_from([indicators(labels, k) for labels in batch]) for batch in batches]
         fits.sort(key=_merit)
-        same = [fit for fit in fits if _same_classes(fit.memberships, fits[0].memberships)]
+        same = [fit for fit in fits if same_classes(fit.memberships, fits[0].memberships)]
         reached = sum(fit.criteria["reached"] for fit in same)
         return replace(fits[0], criteria=fits[0].criteria | {"reached": reached})
 
@@ -150,7 +174,7 @@ class Mixtures:
             if k == 1 and place < len(self.pilots):
                 runs = [Run(self.pilots[place], frozenset([0]), settled=True)]
             else:
-                runs = [Run(Evaluation(screen, _from_memberships(screen, m)), s) for m, s in firsts]
+                runs = [Run(Evaluation(screen, from_memberships(screen, m)), s) for m, s in firsts]
             searches.append(search := _Search(runs, len(starts)))
             if k > 1:  # The next family starts from the trees, the levels, and this one's best.
                 later = [search.leader, *search.distinct[1 : len(starts) // 4]]
@@ -172,9 +196,25 @@ class Mixtures:
             at = self._on_best_scale(self.sampled[place], at, self.power, plain, LONG).at
         if place not in self.whole:
             self.whole[place] = family.problem(self.data, self.transform)
-        fit, convergence = maximise(self.whole[place], at)
+        problem = self.whole[place]
+        if self.tails != "normal":
+            problem, at = self._with_best_tails(problem, at)
+        fit, convergence = approach(problem, at, SHORT) if self.rough else maximise(problem, at)
+        if self.rough:
+            convergence = replace(convergence, converged=True)
+        family = replace(family, df=problem.model.df)
         mixture = Mixture(family, fit.at, self.transform if at.power.size else None)
         return _partition(mixture, fit, convergence, len(run.starts))
+
+    def _with_best_tails(self, problem: Problem, at: Parameters) -> tuple[Problem, Parameters]:
+        """The degrees of freedom and the other parameters, in turn, until the former stay."""
+        fit = Evaluation(problem, at)
+        for _ in range(TAIL_ROUNDS):
+            df, at = self._tails_of(fit)
+            if df == fit.problem.model.df:
+                break
+            fit = approach(_with_tails(problem, df), at, SHORT)[0]
+        return fit.problem, fit.at
 
     def _on_best_scale(
         self, problem: Problem, at: Parameters, power: Array, plain: Evaluation | None, steps: int
@@ -227,7 +267,7 @@ def _ranked(runs: list[Run]) -> list[Run]:
     # Rounding keeps the last bits of two runs that met from deciding between them.
     for run in sorted(runs, key=lambda run: -round(run.fit.objective, 6)):
         for place, better in enumerate(kept):
-            if _same_classes(run.fit.posterior, better.fit.posterior):
+            if same_classes(run.fit.posterior, better.fit.posterior):
                 kept[place] = replace(better, starts=better.starts | run.starts)
                 break
         else:
@@ -235,12 +275,12 @@ def _ranked(runs: list[Run]) -> list[Run]:
     return kept
 
 
-def _same_classes(first: Array, second: Array) -> bool:
+def same_classes(first: Array, second: Array) -> bool:
     apart = np.abs(first[:, None] - second).sum(axis=2).min(axis=1)
     return bool((apart <= SAME_CLASS * first.sum(axis=1)).all())
 
 
-def _from_memberships(problem: Problem, memberships: Array) -> Parameters:
+def from_memberships(problem: Problem, memberships: Array) -> Parameters:
     """The parameters after a few EM steps that start from these class probabilities."""
     model, k = problem.model, len(memberships)
     effects = model.random.shape[1]
@@ -259,8 +299,16 @@ def _from_memberships(problem: Problem, memberships: Array) -> Parameters:
     return run_em(problem, run_em(problem, at, 2, memberships), 2)
 
 
+def _with_tails(problem: Problem, df: float) -> Problem:
+    return replace(problem, model=replace(problem.model, df=df))
+
+
+def _count(fit: Evaluation) -> int:
+    return fit.at.count + int(fit.problem.model.df < np.inf)
+
+
 def _bic(fit: Evaluation) -> float:
-    return -2 * fit.loglik + fit.at.count * np.log(len(fit.problem.counts))
+    return -2 * fit.loglik + _count(fit) * np.log(len(fit.problem.counts))
 
 
 def _merit(fit: Partition) -> tuple[bool, float]:
@@ -272,7 +320,12 @@ def _partition(
 ) -> Partition:
     at, bic = fit.at, _bic(fit)
     entropy = float(entr(fit.posterior).sum(axis=0) @ fit.problem.weights)
-    criteria = {"loglik": fit.loglik, "parameters": at.count, "bic": bic, "icl": bic + 2 * entropy}
+    criteria = {
+        "loglik": fit.loglik,
+        "parameters": _count(fit),
+        "bic": bic,
+        "icl": bic + 2 * entropy,
+    }
     least_sd = np.linalg.svd(at.root, compute_uv=False).min(initial=np.inf)
     if least_sd < 1e-3 * np.sqrt(fit.variance):
         convergence = replace(convergence, boundary=("covariance of the random effects",))

@@ -1,44 +1,34 @@
 """The result of `cluster` for a mixture, which also has parameters."""
 
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
-from numpy.polynomial import Legendre, Polynomial
 from scipy.special import entr
 
+from jointsurv.clustering import reporting
+from jointsurv.clustering.methods import OPTIONS
 from jointsurv.clustering.mixture import Mixture
 from jointsurv.clustering.model import ClusterModel
 from jointsurv.clustering.partition import Partition
+from jointsurv.clustering.profiles import Sensitivity, class_means
+from jointsurv.clustering.reporting import Membership
 from jointsurv.clustering.results import Clustering, Evidence
-from jointsurv.clustering.trajectories import Reader, Trajectories
+from jointsurv.clustering.trajectories import Reader, Trajectories, subject_rows_of
 from jointsurv.cohort.cohort import Cohort
+from jointsurv.cohort.formulas import parse
 from jointsurv.errors import OptionError, check_count, checks_keywords, listing
 from jointsurv.inference.call import Call
 from jointsurv.inference.delta import delta_method
 from jointsurv.inference.estimates import Estimates
-from jointsurv.latent.membership import log_prior, logit_information
-from jointsurv.latent.mixture import Parameters
+from jointsurv.latent.membership import log_prior
+from jointsurv.latent.mixture import Evaluation, Parameters
 from jointsurv.latent.mixture_fit import STEP, covariance
+from jointsurv.longitudinal.distribution import Transform
 from jointsurv.numerics import Array
+from jointsurv.numerics.power import PowerTransform
 from jointsurv.report.summary import Summary
-
-# A standard error, in log odds for one standard deviation of a term, that only separation gives.
-SEPARATED = 20
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Membership(Estimates):
-    """The log odds of each cluster against cluster 1, by cluster and term.
-
-    A term that all but decides whether a subject can be in some cluster has no finite estimate,
-    and its standard error is NaN.
-    """
-
-    def summary(self) -> Summary:
-        """The log odds, with their standard errors and intervals."""
-        return Summary("Log odds of each cluster against cluster 1", tables={"": self.tidy()})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +71,32 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
         return cast(Mixture, self.model.assign)
 
     @property
+    def _transform(self) -> Transform | None:
+        return self._mixture.in_units(self.model.reader)
+
+    @property
+    def _prior(self) -> Array:
+        return _prior(self.model, self.data)
+
+    def _option(self, name: str) -> Any:
+        return self.call.options.get(name, OPTIONS[self.call.options["method"]][name])
+
+    @property
+    def family(self) -> str:
+        """The law of a subject's values in a class: "normal" or "multivariate_t"."""
+        return "normal" if self.df == np.inf else "multivariate_t"
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of that law, which for the normal are infinite."""
+        return self._mixture.family.df
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The values at or beyond which the marker is censored."""
+        return -np.inf, np.inf
+
+    @property
     def loglik(self) -> float:
         """The log-likelihood of the marker in its own units, with any transform's Jacobian."""
         return float(self.criteria.loc[self.k, "loglik"])
@@ -93,7 +109,7 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
     @property
     def proportions(self) -> pd.Series:
         """Each class's share of the population."""
-        shares = _prior(self.model, self.data) @ self.data.weights / len(self.data)
+        shares = self._prior @ self._weights / len(self._weights)
         return pd.Series(shares, self._clusters, name="proportion")
 
     @property
@@ -101,7 +117,7 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
         """One less the mean entropy of the probabilities over log k, so 1 if all are certain."""
         if self.k == 1:
             return np.nan
-        doubt = np.average(entr(self._memberships).sum(axis=0), weights=self.data.weights)
+        doubt = np.average(entr(self._memberships).sum(axis=0), weights=self._weights)
         return float(1 - doubt / np.log(self.k))
 
     @property
@@ -111,23 +127,19 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
         The classes are normal in |marker - origin| raised to the power, where zero means the
         logarithm. Very different pairs can give nearly the same curve, so read `transformed`.
         """
-        mixture, reader = self._mixture, self.model.reader
-        if mixture.transform is None:
+        if (transform := self._transform) is None:
             return None
-        power, origin = mixture.transform.power_and_origin(mixture.at.power)
-        return pd.Series({"power": power, "origin": reader.centre + reader.spread * origin})
+        power, origin = cast(PowerTransform, transform.curve).power_and_origin(transform.parameters)
+        centre, spread = transform.moments[:2]
+        return pd.Series({"power": power, "origin": centre + spread * origin})
 
     def transformed(self, values: Array) -> Array:
         """Values of the marker on the scale on which the classes are normal.
 
         The scale is fixed by leaving the marker's 10th and 90th percentiles where they are.
         """
-        mixture, reader, values = self._mixture, self.model.reader, np.asarray(values, float)
-        if mixture.transform is None:
-            return values
-        scaled = (values.ravel() - reader.centre) / reader.spread
-        scaled = mixture.transform(scaled, mixture.at.power)[0]
-        return reader.centre + reader.spread * scaled.reshape(values.shape)
+        transform, values = self._transform, np.asarray(values, float)
+        return transform(values.ravel())[0].reshape(values.shape) if transform else values
 
     @property
     def membership(self) -> Membership:
@@ -160,13 +172,61 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
         rows = np.kron(others[:, 1:], np.eye(terms))
         variance = rows @ np.nan_to_num(fit.covariance) @ rows.T
         variance[np.abs(rows) @ fit.se.isna().to_numpy() > 0] = np.nan
-        index = _membership_index(self.model, self._clusters.drop(reference))
+        index = reporting.membership_index(
+            self.model.reader.membership, self._clusters.drop(reference)
+        )
         table = Membership(pd.Series(rows @ fit.coef.to_numpy(), index), variance)
         return table.tidy(level, exponentiate=True).drop("Intercept", level="term")
 
+    @checks_keywords
+    def profiles(self, terms: str, level: float = 0.95) -> pd.DataFrame:
+        r"""The mean of subject columns in each class, and the share with each level of a category.
+
+        Means by `labels` are pulled together by those who are misclassified, and so are means
+        weighted by the probabilities :math:`p_{ig}`, unless these already used the column. For a
+        column x that the model did not use, the `estimate` therefore comes from the regression
+
+        .. math:: E(x_i \mid \text{data}_i) = \sum_g p_{ig}\, \mu_g.
+
+        That assumes that within a class x is unrelated to the data of the fit. If it is related,
+        the classes' differences are overstated, and a share may even leave [0, 1]; put x in
+        `membership=` or `covariates=`. For a column that the model used, `estimate` is the
+        `weighted_mean`. The errors allow for the estimation of the probabilities.
+
+        Parameters
+        ----------
+        terms : str
+            Subject columns, as in "age + sex + log(weight)".
+        level : float
+
+        Returns
+        -------
+        DataFrame
+            By term and cluster: `estimate`, `se`, `lower`, `upper` and `weighted_mean`.
+        """
+        rows = subject_rows_of(self.cohort, self._position)
+        return class_means(terms, rows, self._weights, self._modelled, self._sensitivity, level)
+
+    @property
+    def _modelled(self) -> set[str]:
+        """The subject columns that the posterior probabilities depend on."""
+        formulas = (parse(self._option(name)) for name in ("membership", "covariates"))
+        return {name for formula in formulas for name in formula.variables}
+
+    @property
+    def _sensitivity(self) -> Sensitivity:
+        problem, at = self._mixture.problem(self.data), self._mixture.at
+        axes, _, inverse = covariance(problem, at)
+
+        def moved(change: Array) -> tuple[Array, Array]:
+            here = Evaluation(problem, at.like(at.flat() + axes @ change))
+            return here.posterior[self.model.order], here.subject_loglik
+
+        return Sensitivity(moved, inverse, STEP)
+
     @property
     def sigma(self) -> float:
-        """The standard deviation of the measurement error."""
+        """The standard deviation of the measurement error, or under a t law its scale."""
         return float(self.model.reader.spread * np.exp(self._mixture.at.log_sigma))
 
     @property
@@ -175,38 +235,38 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
 
         The shape effects multiply μ (`amplitude`), μ′ (`timing`) and tμ′ (`speed`).
         """
-        reader, roots = self.model.reader, self._mixture.at.root
-        powers = 2 if self.variant == "shape" else roots.shape[1]
-        names = _power_names(str(self.cohort.roles.time), powers)
-        to_units = np.eye(roots.shape[1])
-        to_units[:powers, :powers] = _legendre_to_powers(reader, powers)
-        if self.variant == "shape":
-            names += ["amplitude", "timing", "speed"]
-            to_units[0, 2], to_units[3, 3:] = -reader.centre, (reader.span, -reader.start)
-        blocks = [pd.DataFrame(root @ root.T, names, names) for root in to_units @ roots]
-        if self._mixture.family.shared:
-            return blocks[0]
-        return pd.concat([blocks[g] for g in self.model.order], keys=self._clusters)
+        family, roots = self._mixture.family, self._mixture.at.root
+        names, to_units = reporting.effect_units(family, self.model.reader)
+        return reporting.covariance_table(
+            to_units @ roots, pd.Index(names), family.shared, self.model.order
+        )
+
+    @property
+    def _errors(self) -> str:
+        name = "multivariate t" if self.family == "multivariate_t" else "Student's t"
+        return "normal" if self.df == np.inf else f"{name}, {self.df:g} df"
+
+    def _model_facts(self) -> dict[str, Any]:
+        heavy = {"error scale": self.sigma, "errors": self._errors}
+        facts: dict[str, Any] = {"error sd": self.sigma} if self.family == "normal" else heavy
+        return facts | ({"variant": self.variant} if self.variant != "polynomial" else {})
 
     def summary(self) -> Summary:
         """The clusters, the model's parameters, the evidence on k, and anything amiss."""
         summary = super().summary()
-        facts = {**summary.facts, "log-likelihood": f"{self.loglik:.2f}", "error sd": self.sigma}
+        facts = {**summary.facts, "log-likelihood": f"{self.loglik:.2f}", **self._model_facts()}
         facts |= {"entropy": self.entropy} if self.k > 1 else {}
-        facts |= {"variant": self.variant} if self.variant != "polynomial" else {}
         if self.k > 1:
             reached = self.criteria.loc[self.k, "reached"]
             facts["starts that reached these classes"] = f"{reached} of {self.evidence.starts}"
         tables = {**summary.tables, **({"Means": self.tidy()} if len(self.coef) else {})}
         if self._membership is not None:
-            names = {"ratio": "odds ratio", "ratio_lower": "OR lower 95%"}
-            names["ratio_upper"] = "OR upper 95%"
-            ratios = self.odds_ratios().drop(columns="z").rename(columns=names)
+            ratios = reporting.ratio_table(self.odds_ratios(), "odds ratio", "OR")
             tables["Odds of each cluster against cluster 1"] = ratios
         return replace(summary, facts=facts, tables=tables)
 
-    def _notes(self) -> tuple[str, ...]:
-        notes = list(super()._notes())
+    def _scale_notes(self) -> list[str]:
+        notes = []
         if (transform := self.transform) is not None:
             power, origin = transform
             sign = "-" if origin >= 0 else "+"
@@ -216,6 +276,10 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
                 "scale, matched to the marker's at its 10th and 90th percentiles. The curves are "
                 "medians on the marker's own. transform=None fits the marker as it is."
             )
+        return notes
+
+    def _notes(self) -> tuple[str, ...]:
+        notes = [*super()._notes(), *self._scale_notes()]
         if self._membership is not None and (lost := self._membership.se.isna()).any():
             terms = lost.index[lost].get_level_values("term")
             notes.append(
@@ -233,69 +297,31 @@ class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` 
         return tuple(notes)
 
 
-def _power_names(time: str, count: int) -> list[str]:
-    return ["Intercept", time, *(f"{time}^{power}" for power in range(2, count))][:count]
-
-
-def _legendre_to_powers(reader: Reader, count: int) -> Array:
-    """From coefficients on the standardised scale to those of 1, t, t², ... in the data's units."""
-    matrix = np.zeros((count, count))
-    for degree in range(count):
-        polynomial = Legendre.basis(degree, [reader.start, reader.start + reader.span])
-        matrix[: degree + 1, degree] = polynomial.convert(kind=Polynomial).coef
-    return reader.spread * matrix
-
-
 def _estimates(
     model: ClusterModel, data: Trajectories
 ) -> tuple[pd.Series, Array, Membership | None]:
     """The means' coefficients with their covariance, and any membership model."""
     mixture, reader = cast(Mixture, model.assign), model.reader
-    at, size = mixture.at, mixture.at.beta.shape[1] * (mixture.family.name == "polynomial")
-    powers, to_powers = _power_names(str(reader.axis.time), size), _legendre_to_powers(reader, size)
-    names = [(label, name) for label in model.clusters for name in powers]
-    names += [("all", name) for name in reader.covariates.design.names]
-    has_odds = len(at.logits) > 1 and at.logits.shape[1] > 1
-    axes, variance = np.zeros((at.flat().size, 1)), np.zeros((1, 1))
-    if names or has_odds:
-        axes, variance = covariance(mixture.problem(data), at)
+    at, means = mixture.at, reporting.Means(mixture.family, reader, model.order)
+    count, axes, variance = len(means.labels), np.zeros((at.flat().size, 1)), np.zeros((1, 1))
+    if count or min(at.logits.shape) > 1:
+        axes, variance, _ = covariance(mixture.problem(data), at)
 
     def reported(step: Array) -> Array:
         moved: Parameters = at.like(at.flat() + axes @ step)
-        effects = moved.gamma * reader.spread / reader.covariates.spread
-        means = moved.beta[model.order, :size] @ to_powers.T
-        means[:, :1] += reader.centre - reader.covariates.centre @ effects
-        odds = moved.logits[model.order[1:]] - moved.logits[model.order[0]]
-        odds[:, 1:] /= reader.membership.spread
-        odds[:, 0] -= odds[:, 1:] @ reader.membership.centre
-        return np.concatenate([means.ravel(), effects, odds.ravel()])
+        odds = reporting.log_odds(moved.logits, reader.membership, model.order)
+        return np.append(means(moved), odds)
 
     values, variance = delta_method(reported, np.zeros(len(variance)), variance, STEP)
-    count = len(names)
-    index = pd.MultiIndex.from_tuples(names, names=["cluster", "term"])
-    coef, membership = pd.Series(values[:count], index, name="estimate"), None
-    if has_odds:
-        odds = pd.Series(values[count:], _membership_index(model, model.clusters[1:]))
-        lost = _separated(model, data)
-        of_odds = np.where(lost | lost[:, None], np.nan, variance[count:, count:])
-        membership = Membership(odds.rename("estimate"), of_odds)
-    return coef, variance[:count, :count], membership
-
-
-def _membership_index(model: ClusterModel, clusters: pd.Index) -> pd.MultiIndex:
-    terms = ["Intercept", *model.reader.membership.design.names]
-    return pd.MultiIndex.from_product([clusters, terms], names=["cluster", "term"])
+    index = pd.MultiIndex.from_tuples(means.labels, names=["cluster", "term"])
+    odds = values[count:], variance[count:, count:]
+    membership = reporting.membership_of(
+        *odds, reader.membership, _prior(model, data), data.membership.T, data.weights
+    )
+    return pd.Series(values[:count], index, name="estimate"), variance[:count, :count], membership
 
 
 def _prior(model: ClusterModel, data: Trajectories) -> Array:
     """Each subject's probability of each cluster, before the marker is seen."""
     logits = cast(Mixture, model.assign).at.logits[model.order]
     return np.exp(log_prior(logits, data.membership.T))
-
-
-def _separated(model: ClusterModel, data: Trajectories) -> Array:
-    """Which log odds the data could not fix, even if everyone's class were known."""
-    terms = data.membership.shape[1]
-    information = logit_information(_prior(model, data), data.membership.T, data.weights)
-    information = information[terms:, terms:]
-    return np.diag(np.linalg.inv(information + 1e-10 * np.eye(len(information)))) > SEPARATED**2

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from jointsurv.clustering.trajectories import Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.formulas import measured_visits
 from jointsurv.numerics import Array
+from jointsurv.survival.request import Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +46,14 @@ class ClusterModel:
 
     @classmethod
     def of(cls, reader: Reader, data: Trajectories, partition: Partition) -> Self:
-        """Order the clusters by their members' mean height above the curve through everyone."""
-        fitter = CurveFitter.of(spline_family(data, shape=False), data)
-        pooled = fitter.family.curves(fitter.fit(np.ones((1, len(data)))), data.time)[:, 0]
-        shares = partition.memberships * data.weights
-        height = shares @ np.add.reduceat(data.value - pooled, data.first)
-        height /= np.maximum(shares @ data.counts, 1e-300)
-        means = (
-            partition.assign.curves
-            if isinstance(partition.assign, Mixture)
-            else partial(fitter.family.curves, fitter.fit(partition.memberships))
-        )
-        order = np.lexsort((height.round(9), partition.counts == 0))
+        """Put the clusters in order, with a mixture's own curves or else smooth ones."""
+        means: Callable[[Array], Array]
+        if isinstance(partition.assign, Mixture):
+            means = partition.assign.curves
+        else:
+            fitter = CurveFitter.of(spline_family(data, shape=False), data)
+            means = partial(fitter.family.curves, fitter.fit(partition.memberships))
+        order = rising_order(data, partition.memberships)
         extremes = np.array([data.value.min(), data.value.max()])
         return cls(reader, partition.assign, means, order, extremes)
 
@@ -70,20 +67,33 @@ class ClusterModel:
         values = self.means((times - reader.start) / reader.span)[:, self.order]
         return reader.centre + reader.spread * np.clip(values, *self.extremes)
 
-    def classify(self, cohort: Cohort) -> pd.DataFrame:
-        """By id, the `cluster` and each cluster's probability."""
+    def classify(self, cohort: Cohort, landmark: Any = None) -> pd.DataFrame:
+        """By id, the `cluster` and each cluster's probability, from the visits by `landmark`."""
         cohort = self.reader.axis.adopt(cohort)
+        if landmark is not None:
+            span: dict[str, Any] = {"start": -np.inf, "end": np.inf, "ahead": False}
+            cohort = Request.on(self.reader.axis, cohort, landmark, 0, **span).cohort
         table = pd.DataFrame(np.nan, cohort.ids, self.clusters)
         if len(measured_visits(self.reader.marker, cohort)):
             data = self.reader(cohort)
-            table = self.by_id(cohort, data, self.assign(data)[self.order])
-        return pd.concat([most_probable(table), table], axis=1)
+            table.iloc[data.position] = self.assign(data)[self.order].T
+        return labelled(table)
 
-    def by_id(self, cohort: Cohort, data: Trajectories, memberships: Array) -> pd.DataFrame:
-        """A row for every subject of the cohort, missing for those who are not in `data`."""
-        table = np.full((len(cohort), len(self.order)), np.nan)
-        table[data.position] = memberships.T
-        return pd.DataFrame(table, cohort.ids, self.clusters)
+
+def rising_order(data: Trajectories, memberships: Array) -> Array:
+    """Clusters by their members' mean height above the curve through everyone; empty ones last."""
+    fitter = CurveFitter.of(spline_family(data, shape=False), data)
+    pooled = fitter.family.curves(fitter.fit(np.ones((1, len(data)))), data.time)[:, 0]
+    shares = memberships * data.weights
+    height = shares @ np.add.reduceat(data.value - pooled, data.first)
+    height /= np.maximum(shares @ data.counts, 1e-300)
+    counts = np.bincount(memberships.argmax(axis=0), minlength=len(memberships))
+    return np.lexsort((height.round(9), counts == 0))
+
+
+def labelled(probabilities: pd.DataFrame) -> pd.DataFrame:
+    """The table with the most probable `cluster` in front."""
+    return pd.concat([most_probable(probabilities), probabilities], axis=1)
 
 
 def most_probable(probabilities: pd.DataFrame) -> pd.Series:

@@ -73,6 +73,37 @@ def trajectories_by_cluster(
     return axes if ax is None else ax
 
 
+@styled
+def marker_panels(count: int) -> Any:
+    """A panel for each of several markers, in a flat array."""
+    rows = -(-count // 3)
+    axes = panels(rows, -(-count // rows), 0.4 + 2.5 * rows, squeeze=False).ravel()
+    for panel in axes[count:]:
+        panel.set_visible(False)
+    return axes[:count]
+
+
+@styled
+def with_legend(axes: Any) -> Any:
+    """The axes, with the first one's legend above their figure."""
+    handles, labels = axes[0].get_legend_handles_labels()
+    axes[0].figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 6))
+    return axes
+
+
+@styled
+def curves_by_cluster(table: pd.DataFrame, titles: tuple[str, str], *, ax: Any = None) -> Any:
+    """The first column of a table by cluster and time, in a band from `lower` to `upper`."""
+    ax = ax or panels()
+    for place, (label, own) in enumerate(table.groupby(level=0)):
+        own, colour = own.droplevel(0).sort_index(), _colour(place)
+        ax.plot(own.iloc[:, 0], color=colour, label=f"cluster {label}")
+        ax.fill_between(own.index, own["lower"], own["upper"], color=colour, alpha=0.2, linewidth=0)
+    ax.set(xlabel=literal(titles[0]), ylabel=literal(titles[1]), ylim=(-0.02, 1.02))
+    ax.legend()
+    return ax
+
+
 def _colour(place: int) -> str:
     return COLOURS[place % len(COLOURS)]
 

@@ -1,5 +1,6 @@
 """The result of `cluster`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -14,8 +15,9 @@ from jointsurv.clustering.model import ClusterModel, most_probable
 from jointsurv.clustering.partition import Partition
 from jointsurv.clustering.trajectories import RESOLUTION, Reader, Trajectories
 from jointsurv.cohort.cohort import Cohort, require_cohort
+from jointsurv.cohort.formulas import Expression, measured_visits
 from jointsurv.cohort.times import read_times
-from jointsurv.errors import checks_keywords, listing
+from jointsurv.errors import DataError, checks_keywords, listing
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, resample_subjects
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import Summarised
@@ -80,6 +82,24 @@ class Clustering(Summarised):
         return self.model.reader.marker.text
 
     @property
+    def _expressions(self) -> list[Expression]:
+        return [self.model.reader.marker]
+
+    @property
+    def _names(self) -> str:
+        return ", ".join(each.text for each in self._expressions)
+
+    @property
+    def _position(self) -> Array:
+        """The place in the cohort of each subject who has a cluster."""
+        return self.data.position
+
+    @property
+    def _weights(self) -> Array:
+        weights = self.cohort.weights[self._position]
+        return weights / weights.mean()
+
+    @property
     def k(self) -> int:
         """The number of clusters."""
         return len(self.model.order)
@@ -105,7 +125,9 @@ class Clustering(Summarised):
     @property
     def probabilities(self) -> pd.DataFrame:
         """Each subject's probability of each cluster, which only in a mixture is not 0 or 1."""
-        return self.model.by_id(self.cohort, self.data, self._memberships)
+        table = np.full((len(self.cohort), self.k), np.nan)
+        table[self._position] = self._memberships.T
+        return pd.DataFrame(table, self.cohort.ids, self._clusters)
 
     @property
     def labels(self) -> pd.Series:
@@ -118,8 +140,8 @@ class Clustering(Summarised):
     @property
     def unused(self) -> pd.Series:
         """The reason why a subject has no label, by id."""
-        absent = self.cohort.ids.delete(self.data.position)
-        return pd.Series(f"{self.name} never measured", absent, name="reason")
+        absent = self.cohort.ids.delete(self._position)
+        return pd.Series(f"{self._names} never measured", absent, name="reason")
 
     @property
     def entropy(self) -> float:
@@ -133,7 +155,7 @@ class Clustering(Summarised):
     def convergence(self) -> Convergence:
         """The solver's record, whose `boundary` also names empty and duplicate clusters."""
         record = self.partition.convergence
-        empty = [f"empty cluster {g}" for g in self._clusters[self._counts == 0]]
+        empty = [f"empty cluster {g}" for g in self._clusters[self._sizes == 0]]
         times = np.quantile(self.data.time, np.linspace(0, 1, 21))
         curves = self.model.means(times)[:, self.model.order]
         same = [
@@ -145,11 +167,11 @@ class Clustering(Summarised):
 
     @property
     def _codes(self) -> Array:
-        """The cluster of each subject of `data`, from zero."""
+        """The cluster of each subject who has one, from zero."""
         return self._memberships.argmax(axis=0)
 
     @property
-    def _counts(self) -> Array:
+    def _sizes(self) -> Array:
         return np.bincount(self._codes, minlength=self.k)
 
     @checks_keywords
@@ -170,8 +192,9 @@ class Clustering(Summarised):
         reader, data, grid = self.model.reader, self.data, np.linspace(0, 1, 101)
         at = reader.start + reader.span * grid if times is None else read_times(times)
         values = self.model.curves(at)
+        labels = _numbers(self.labels)[data.position]
         for g in range(self.k) if times is None else ():
-            members = self._codes == g
+            members = labels == g + 1
             entered = (data.time[data.first][members, None] <= grid + RESOLUTION).sum(axis=0)
             staying = (data.last_time[members, None] >= grid - RESOLUTION).sum(axis=0)
             needed = SUPPORT if members.sum() >= FEW else 1
@@ -185,31 +208,71 @@ class Clustering(Summarised):
         Clusters that differ mainly here may be clusters of drop-out, not of trajectories. The
         share and the means use the sampling weights.
         """
-        data, reader, codes = self.data, self.model.reader, self._codes
-        mass = np.bincount(codes, data.weights, self.k)
-        columns = {"subjects": self._counts, "share": mass / mass.sum()}
-        last = reader.start + reader.span * data.last_time
-        for name, values in (("visits", data.counts), ("last_visit", last)):
-            total = np.bincount(codes, data.weights * values, self.k)
+        cohort, position, codes, weights = self.cohort, self._position, self._codes, self._weights
+        mass = np.bincount(codes, weights, self.k)
+        columns = {"subjects": self._sizes, "share": mass / mass.sum()}
+        visits = self._visits(cohort)
+        subject, last = cohort.visit_subject[visits], cohort.entry_time.astype(float)
+        last[subject] = cohort.visit_time[visits]  # of a subject's visits, the last is written last
+        counts = np.bincount(subject, minlength=len(cohort))
+        for name, values in (("visits", counts), ("last_visit", last)):
+            total = np.bincount(codes, weights * values[position], self.k)
             columns[name] = total / np.where(mass > 0, mass, np.nan)
-        for status, cause in enumerate(self.cohort.causes, start=1):
-            ended = self.cohort.status[data.position] == status
+        for status, cause in enumerate(cohort.causes, start=1):
+            ended = cohort.status[position] == status
             columns[f"events ({cause})"] = np.bincount(codes[ended], minlength=self.k)
         return pd.DataFrame(columns, self._clusters)
 
-    def classify(self, cohort: Cohort) -> pd.DataFrame:
+    def _visits(self, cohort: Cohort) -> Array:
+        """The visits at which any marker that the cohort has was measured."""
+        columns = {*cohort.visits, *cohort.subjects}
+        present = [each for each in self._expressions if set(each.variables) <= columns]
+        visits = [measured_visits(each, cohort) for each in present or self._expressions]
+        return np.unique(np.concatenate(visits))
+
+    @checks_keywords
+    def classify(self, cohort: Cohort, *, landmark: Any = None) -> pd.DataFrame:
         """Place the subjects of any cohort in these clusters, without changing the clusters.
 
         A mixture uses Bayes' rule, k-means the nearest centre, and a hierarchical method the
-        nearest subject of the fit.
+        nearest subject of the fit. Only the visits up to `landmark` are used, which is a time or a
+        Series by id, and by default each subject's last visit. Joint classes also use that the
+        subject had no event by then, and never their later outcome.
 
         Returns
         -------
         DataFrame
             By id, the `cluster` and a column of probabilities for each. The row is missing for a
-            subject who was never measured.
+            subject who was never measured, unless the classes are joint.
         """
-        return self.model.classify(cohort)
+        return self.model.classify(cohort, landmark)
+
+    def probabilities_by_visit(self, cohort: Cohort | None = None) -> pd.DataFrame:
+        """`classify` after each visit, from that visit and the earlier ones; by id and time."""
+        return self._by_visit(cohort, self._at_visit)
+
+    def _at_visit(self, cohort: Cohort, landmarks: pd.Series) -> pd.DataFrame:
+        return self.classify(cohort, landmark=landmarks)
+
+    def _by_visit(
+        self, cohort: Cohort | None, at: Callable[[Cohort, pd.Series], pd.DataFrame]
+    ) -> pd.DataFrame:
+        """The tables `at` everyone's first visit, their second, and so on, sorted by subject."""
+        axis = self.model.reader.axis
+        cohort = axis.adopt(self.cohort if cohort is None else cohort)
+        visits = self._visits(cohort)
+        if len(visits) == 0:
+            raise DataError(f"Nobody in this cohort has a value of {self._names}.")
+        keys = np.unique(cohort.visit_subject[visits] + 1j * cohort.visit_time[visits])
+        subject, time, tables = keys.real.astype(np.intp), keys.imag, []
+        number = np.arange(len(keys)) - np.searchsorted(subject, subject)
+        for turn in range(number.max() + 1):
+            rows = np.flatnonzero(number == turn)
+            seen = cohort.select(cohort.ids[subject[rows]])
+            tables.append(at(seen, pd.Series(time[rows], seen.ids)).set_axis(rows))
+        names = [cohort.ids.name, axis.time]
+        index = pd.MultiIndex.from_arrays([cohort.ids[subject], time], names=names)
+        return pd.concat(tables).sort_index().set_axis(index)
 
     def refit(self, cohort: Cohort, **changes: Any) -> "Clustering":
         """The same call on another cohort, with the same k, or with the options in `changes`.
@@ -221,7 +284,10 @@ class Clustering(Summarised):
         if last is not None and last.cohort is cohort and not changes:
             return last
         # A parametric bootstrap's cohort holds the marker itself, in a column named after it.
-        marker = {"marker": f"`{self.name}`"} if self.name in cohort.visits else {}
+        names, marker = [each.text for each in self._expressions], dict[str, Any]()
+        if set(names) & set(cohort.visits):
+            names = [f"`{name}`" if name in cohort.visits else name for name in names]
+            marker["marker"] = names if names[1:] else names[0]
         fit: Clustering = self.call.on(cohort, **marker | changes)
         if not changes:
             _LAST_REFIT[self] = fit
@@ -269,8 +335,9 @@ class Clustering(Summarised):
 
     def summary(self) -> Summary:
         """The clusters' sizes and follow-up, the evidence on k, and anything amiss."""
-        facts: dict[str, Any] = {"subjects": len(self.data), "visits": len(self.data.time)}
-        if missing := len(self.cohort.visits) - len(self.data.time):
+        facts: dict[str, Any] = {"subjects": len(self._position)}
+        facts["visits"] = len(self._visits(self.cohort))
+        if missing := len(self.cohort.visits) - facts["visits"]:
             facts["visits with the marker missing"] = missing
         if len(self.unused):
             facts["subjects never measured"] = len(self.unused)
@@ -278,11 +345,11 @@ class Clustering(Summarised):
         if len(self.criteria) > 1:
             shown = self.criteria.drop(columns="converged")
             tables[f"Choice of k, by the criterion {self.evidence.criterion!r}"] = shown
-        title = f"Clusters of {self.name} ({self.call.options['method']}): k = {self.k}"
+        title = f"Clusters of {self._names} ({self.call.options['method']}): k = {self.k}"
         return Summary(title, facts, tables, self._notes())
 
     def _notes(self) -> tuple[str, ...]:
-        notes, criteria, counts = list(self.partition.notes), self.criteria, self._counts
+        notes, criteria, counts = list(self.partition.notes), self.criteria, self._sizes
         if faults := [name for name in self.convergence.boundary if "cluster" in name]:
             notes.append(f"The data do not support {self.k} clusters: {'; '.join(faults)}.")
         if len(few := self._clusters[(counts > 0) & (counts < FEW)]):

@@ -119,7 +119,8 @@ def _centre_and_spread(columns: Array, weights: Array) -> tuple[Array, Array]:
     return centre, np.sqrt(weights @ (columns - centre) ** 2 / weights.sum())
 
 
-def _measured_subjects(cohort: Cohort, position: Array) -> Rows:
+def subject_rows_of(cohort: Cohort, position: Array) -> Rows:
+    """A row for each of some subjects, so that the others may lack a column."""
     rows = subject_rows(cohort)
     return replace(
         rows,
@@ -158,7 +159,7 @@ class Reader:
         if spread[1] <= 1e-13 * abs(centre[1]):
             raise DataError(f"{marker!r} has the same value at every visit.")
         trend = {str(cohort.roles.time): time - centre[0]}
-        subjects = _measured_subjects(cohort, position)
+        subjects = subject_rows_of(cohort, position)
         return cls(
             cohort.axis,
             expression,
@@ -176,7 +177,7 @@ class Reader:
         subject, time = cohort.visit_subject[visits], cohort.visit_time[visits]
         rows = np.lexsort((value, time, subject))
         position, counts = np.unique(subject, return_counts=True)
-        membership = self.membership(_measured_subjects(cohort, position))
+        membership = self.membership(subject_rows_of(cohort, position))
         data = Trajectories(
             position,
             counts,

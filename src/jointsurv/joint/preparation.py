@@ -72,13 +72,13 @@ def prepare(
             f"never, for ids {listing(cohort.ids[late])}. Give its value at entry as a visit, or "
             "make their first visit their entry=."
         )
-    baselines, clock = _baselines(cohort, baseline, knots, stratum, labels, terms)
+    baselines, clock = baselines_of(cohort, baseline, knots, stratum, labels, terms)
     hazards = tuple(
         Hazard(
             layout.time_part,
             layout.markers,
             layout.widths,
-            *_standards(cohort, layout, covariates, cause, starts),
+            *term_standards(cohort, layout, covariates, cause, starts),
             baselines[cause],
         )
         for cause, layout in enumerate(layouts)
@@ -93,7 +93,7 @@ def prepare(
     return Problem(form, with_follow_up(cohort, subjects), model.start(starts))
 
 
-def _baselines(
+def baselines_of(
     cohort: Cohort,
     kind: str,
     knots: Sequence[Any],
@@ -145,7 +145,7 @@ def _baselines(
     return baselines, Clock.of(kind, panels, cohort.entry_time, cohort.exit_time.max(), kinks)
 
 
-def _standards(
+def term_standards(
     cohort: Cohort,
     layout: HazardLayout,
     covariates: Covariates,

@@ -4,14 +4,18 @@ A subject's columns are Aᵢ = [functions of time, covariates, marker]. In class
 Aᵢρ and the covariance σ²Vᵢ, where Vᵢ = I + AᵢFF′Aᵢ′ and F holds the random-effect design times
 D's square root, over σ. So the likelihood needs only Aᵢ′Aᵢ, and no nodes. Arrays run class first
 and subject last.
+
+Each subject may have a scale of their own, by which their errors and random effects are all
+multiplied. If its inverse square is gamma, their values are multivariate t, still in closed form.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.special import gammaln
 
 from jointsurv.latent import membership
 from jointsurv.latent.sums import Sums
@@ -42,6 +46,8 @@ class ClassModel:
         So is half of each random effect's variance times this.
     shared : bool
         Whether all classes have one covariance of the random effects.
+    df : float
+        The degrees of freedom of the multivariate t, which for the normal are infinite.
     """
 
     mean: Array
@@ -50,6 +56,7 @@ class ClassModel:
     penalty: Array
     variance_penalty: Array
     shared: bool
+    df: float = field(default=np.inf, kw_only=True)
 
     def random_design(self, beta: Array) -> Array:
         """By class, function of time and random effect."""
@@ -231,6 +238,8 @@ class Evaluation:
 
         self.subject_loglik += self._data.log_jacobian
         self.subject_loglik -= problem.counts * np.log(2 * np.pi * self.variance) / 2
+        if model.df < np.inf:
+            self.subject_loglik += t_constant(model.df, problem.counts)
         self.loglik = float(problem.weights @ self.subject_loglik)
         penalty = (at.beta @ model.penalty * at.beta).sum()
         penalty += (model.variance_penalty @ at.root**2).sum()
@@ -246,6 +255,11 @@ class Evaluation:
         log_det = np.log(sweep(packed, self._place, rows - 1))
         return packed.reshape(len(packed), k, -1), log_det.reshape(k, -1)
 
+    def squares(self) -> Array:
+        """Each subject's squared Mahalanobis distance from their most probable class."""
+        squares = self._swept(slice(None))[0][-1] / self.variance
+        return squares[self.posterior.argmax(axis=0), np.arange(squares.shape[1])]
+
     def random_effects(self) -> tuple[Array, Array]:
         """The BLUPs of u, where b = root u, and their covariances; class and subject come last."""
         swept = self._swept(slice(None))[0][self._place]
@@ -254,22 +268,28 @@ class Evaluation:
     def _add(self, block: slice, memberships: Array | None, with_normal: bool) -> None:
         entries, (k, _, width) = self._data.entries[:, block], self.maps.shape
         packed, log_det = self._swept(block)
-        squares = packed[-1] / self.variance
+        deviance = squares = packed[-1] / self.variance
+        df, precision = self.problem.model.df, 1.0  # the posterior mean of the inverse square scale
+        if df < np.inf:
+            total, inflation = df + self.problem.counts[block], 1 + np.maximum(squares, 0) / df
+            deviance, precision = total * np.log(inflation), total / df / inflation
         self.posterior[:, block], self.subject_loglik[block] = membership.posterior(
-            self._log_prior[:, block] - (log_det + squares) / 2
+            self._log_prior[:, block] - (log_det + deviance) / 2
         )
         shares = self.posterior if memberships is None else memberships
         shares = shares[:, block] * self.problem.weights[block]
         self.sizes += shares.sum(axis=1)
-        self.rss += float(np.vdot(shares, squares))
+        weighted = shares * precision
+        self.rss += float(np.vdot(weighted, squares))
         if with_normal:
-            whole = shares @ entries.T @ self.problem.pattern.reshape(len(entries), -1)
+            whole = weighted @ entries.T @ self.problem.pattern.reshape(len(entries), -1)
             self.normal += whole.reshape(k, width, width)
             for g in range(k):
                 cross = self._one_side[g, :-1].mT @ entries
-                shrink = packed[self._place[:-1, :-1], g] * shares[g]
+                shrink = packed[self._place[:-1, :-1], g] * weighted[g]
                 self.normal[g] += (np.einsum("abn,bdn->adn", shrink, cross) @ cross.mT).sum(axis=0)
-        _to_moments(packed.reshape(len(packed), -1), self._place, shares.ravel(), self.variance)
+        scaled = weighted.ravel() / self.variance
+        _to_moments(packed.reshape(len(packed), -1), self._place, shares.ravel(), scaled)
         moments = packed.reshape(-1, entries.shape[1])
         self._moments += moments @ entries.T
         if self.at.power.size:
@@ -314,13 +334,19 @@ class Evaluation:
         return self._of_marker @ of_marker + of_jacobian - POWER_PENALTY * self.at.power
 
 
+def t_constant(df: float | Array, counts: Array) -> Array:
+    """The log density of the multivariate t at its centre, less that of the normal."""
+    return gammaln((df + counts) / 2) - gammaln(df / 2) - counts * np.log(df / 2) / 2
+
+
 @compiled(nogil=True)
-def _to_moments(packed: Array, place: Array, shares: Array, variance: float) -> None:
-    """From swept matrices to `shares` times E(cc′ | y)/σ², where Aᵢ[F ρ]c are the errors."""
+def _to_moments(packed: Array, place: Array, shares: Array, scaled: Array) -> None:
+    """From swept matrices to `shares` times E(cc′ | y)/σ², where Aᵢ[F ρ]c are the errors.
+
+    `scaled` is `shares` over σ², times each subject's expected precision.
+    """
     last, count = len(place) - 1, len(shares)
-    scaled = packed[place[last, last]]
-    for i in range(count):
-        scaled[i] = shares[i] / variance
+    packed[place[last, last]] = scaled
     for a in range(last):
         blup = packed[place[a, last]]
         for b in range(a, last):

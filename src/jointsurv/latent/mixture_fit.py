@@ -8,7 +8,7 @@ from scipy.linalg import block_diag, null_space
 
 from jointsurv.inference.estimates import influence_covariance
 from jointsurv.latent.membership import logit_information
-from jointsurv.latent.mixture import POWER_PENALTY, Evaluation, Parameters, Problem
+from jointsurv.latent.mixture import POWER_PENALTY, Evaluation, Parameters, Problem, t_constant
 from jointsurv.numerics import Array
 from jointsurv.numerics.differences import jacobian
 from jointsurv.numerics.solvers import Convergence, minimize
@@ -16,6 +16,7 @@ from jointsurv.numerics.solvers import Convergence, minimize
 # Bounds on the squared distance to the maximum, in standard errors, so they hold at any size.
 TOLERANCE, CHECK_TOLERANCE, ROUGH_TOLERANCE = 1e-6, 1e-3, 5e-3
 RESCALE_EVERY, MOST_RESCALINGS = 100, 9
+DEGREES = np.array([1, 2, 3, 4, 6, 9, 15, 30.0])  # of freedom, among which the tails are chosen
 STEP = 1e-3  # for differences, in standard errors
 
 
@@ -54,6 +55,34 @@ def run_em(
     for _ in range(steps):
         at = em_step(Evaluation(problem, at, memberships, with_normal=True))
     return at
+
+
+def best_tails(here: Evaluation, charge: float) -> tuple[float, Parameters]:
+    """The degrees of freedom that suit a fit's residuals, and its parameters rescaled for them.
+
+    They are infinite unless the multivariate t gains more than `charge` over the normal.
+    """
+    problem, df = here.problem, DEGREES[:, None]
+    squares, counts, weights = np.maximum(here.squares(), 1e-12), problem.counts, problem.weights
+    normal = np.log(weights @ squares / here.visits)
+    log_scale = np.full(df.shape, np.log(np.median(squares / counts)))
+    for _ in range(5):
+        share = 1 / (1 + df * np.exp(log_scale) / squares)
+        slope = ((df + counts) * share - counts) @ weights
+        curvature = ((df + counts) * share * (1 - share)) @ weights
+        log_scale += np.clip(slope / curvature, -1, 1)[:, None]
+    deviance = (df + counts) * np.log1p(squares / df / np.exp(log_scale)) + counts * log_scale
+    sizes, which = np.unique(counts, return_inverse=True)
+    gains = t_constant(df, sizes) @ np.bincount(which, weights) - deviance @ weights / 2
+    gains += here.visits * (1 + normal) / 2
+    best = int(gains.argmax())
+    chosen, shift = (
+        (DEGREES[best], log_scale[best, 0]) if gains[best] > charge else (np.inf, normal)
+    )
+    if chosen == problem.model.df:
+        return float(chosen), here.at
+    root, log_sigma = here.at.root * np.exp(shift / 2), np.array(here.at.log_sigma + shift / 2)
+    return float(chosen), replace(here.at, root=root, log_sigma=log_sigma)
 
 
 def approach(problem: Problem, at: Parameters, most: int) -> tuple[Evaluation, Convergence]:
@@ -107,10 +136,11 @@ def _after(earlier: Convergence, later: Convergence) -> Convergence:
     )
 
 
-def covariance(problem: Problem, at: Parameters) -> tuple[Array, Array]:
+def covariance(problem: Problem, at: Parameters) -> tuple[Array, Array, Array]:
     """Axes in the flat parameters, and the covariance of the estimate's coordinates on them.
 
-    It is the inverse of the observed information, or with unequal weights the sandwich.
+    It is the inverse of the observed information, which comes last, or with unequal weights the
+    sandwich.
     """
     axes = _free_axes(Evaluation(problem, at, with_normal=True))
     size, weighted = axes.shape[1], np.ptp(problem.weights) > 0
@@ -123,8 +153,8 @@ def covariance(problem: Problem, at: Parameters) -> tuple[Array, Array]:
     # An empty class, or a variance of zero, leaves directions in which nothing changes.
     inverse = np.linalg.pinv(-(slopes[:size] + slopes[:size].T) / 2, 1e-5, hermitian=True)
     if weighted:
-        return axes, influence_covariance(slopes[size:] @ inverse, problem.weights)
-    return axes, inverse
+        return axes, influence_covariance(slopes[size:] @ inverse, problem.weights), inverse
+    return axes, inverse, inverse
 
 
 def _mean_information(here: Evaluation) -> Array:

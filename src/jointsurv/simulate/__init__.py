@@ -3,6 +3,7 @@
 from jointsurv.simulate.adni import adnimerge
 from jointsurv.simulate.broken_dating import BrokenDatingDesign
 from jointsurv.simulate.censored import CensoredAgain
+from jointsurv.simulate.classes import JointClasses, OnePopulation
 from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, agreement
 from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign, ThresholdDesign
 from jointsurv.simulate.design import Design
@@ -26,9 +27,11 @@ __all__ = [
     "CensoredAgain",
     "Design",
     "IntervalDesign",
+    "JointClasses",
     "JointDesign",
     "MacsMasking",
     "MarkersDesign",
+    "OnePopulation",
     "SimulatedMarker",
     "Study",
     "SwissLikeDesign",
