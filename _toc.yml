@@ -14,6 +14,7 @@ parts:
     chapters:
       - file: book/foundations/full-likelihood
       - file: book/joint/associations
+      - file: book/joint/several-markers
       - file: book/foundations/dynamic-prediction
   - caption: Effects that survive censoring
     numbered: 2
