@@ -46,6 +46,25 @@ def last(*names):
     return [js.last_value(name) for name in names]
 
 
+@cache
+def infected(seed=1, size=200):
+    """A synthetic cohort with counts, and with viral loads that pile up at an assay's limit."""
+    cohort = (
+        js.simulate.SwissLikeDesign(size, incident=0.2).sample(np.random.default_rng(seed)).cohort
+    )
+    noise = np.random.default_rng(seed).normal(0, 0.5, len(cohort.visits))
+    load = np.maximum(10 ** (6 - np.sqrt(cohort.visits["cd4"]) / 10 + noise), 1000)
+    return cohort.with_columns(visits={"load": load})
+
+
+@cache
+def newly_diagnosed():
+    rows = [(1, 5.0, 420, 8e3), (1, 5.5, 380, 1e3), (1, 6.5, 330, 2e4), (2, 3.0, 80, np.nan)]
+    people = {"id": [1, 2], "earliest": [-6.0, 0.0], "latest": [5.0, 3.0], "ccr5": [0, 1]}
+    table = pd.DataFrame(rows, columns=["id", "time", "cd4", "load"])
+    return js.Cohort(table, pd.DataFrame(people).assign(treated=[7, np.nan]), unit="years")
+
+
 LINE = {"random": "~ 1"}
 MODELS = {
     "mixed": lambda: mixed("log(bili) ~ ns(year, 2) * sex + scale(age)", random="~ year"),
@@ -114,11 +133,19 @@ MODELS = {
         marker=mixed("bili ~ year", liver(weight="w"), transform="power", **LINE),
         baseline="breslow",
     ),
+    "dating": lambda: js.infection_dates(
+        infected(), treated="treated", covariates="scale(ccr5)", viral_load="load"
+    ),
+    "dating with a prior": lambda: js.infection_dates(
+        infected(), treated=None, prior=js.SetPointPrior(mean=27, sd=4), enrolment="none"
+    ),
 }
 
 
 def predictions(fit):
     """Each of a fit's tables of predictions for the newcomers, by name."""
+    if isinstance(fit, js.InfectionDates):
+        return {"dates": fit.predict(newly_diagnosed())}
     people, when = newcomers(), {"landmark": 2, "times": [3, 6]}
     if isinstance(fit, js.MixedFit):
         return {"visits": fit.predict(people), "times": fit.predict(people, times=[0, 5])}

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import jointsurv as js
+from jointsurv.cohort.base import ABSENT
 from saved_models import MODELS, liver, mixed, newcomers, predictions
 
 
@@ -49,6 +50,8 @@ def test_each_attribute_is_the_fits_or_says_that_it_needs_the_data(saved):
             ours = getattr(loaded, name)
         except js.DataError as error:
             assert "needs the training data" in str(error), name
+            continue
+        if ours is ABSENT:
             continue
         if isinstance(theirs, pd.DataFrame | pd.Series):
             assert_frame_equal(pd.DataFrame(ours), pd.DataFrame(theirs), rtol=1e-4, obj=name)

@@ -26,7 +26,8 @@ CENTRING_ROUNDS = 6
 class LatentModel:
     """The posterior mode of the parameters, with the covariance of its normal approximation.
 
-    Both are for covariates less their `centre` and divided by their `scale`.
+    Both are for covariates less their `centre` and divided by their `scale`. The dates average
+    over the parameters at `vector` ± `shift`.
     """
 
     layout: Layout
@@ -34,6 +35,7 @@ class LatentModel:
     covariance: Array
     centre: Array
     scale: Array
+    shift: Array
 
     def posterior(self, people: Histories, loads: Loads | None) -> Callable[[Array], Cells]:
         """The law of these people's delays, as a function of parameters near the estimates."""
@@ -149,6 +151,6 @@ def fit_latent(
     up, down = (likelihood(vector + sign * shift, scores=False).posterior for sign in (1, -1))
     is_bound = any(np.cosh(vector[layout.parts["exit"]][:1]) ** 2 > 10)
     record = replace(combined(records), boundary=("exit on slope",) * is_bound)
-    model = LatentModel(layout, vector, covariance, centre, scale)
+    model = LatentModel(layout, vector, covariance, centre, scale, shift)
     loglik = float(last.loglik @ objective.weights)
     return model, Cells(people, (up + down) / 2), last.effects, loglik, record

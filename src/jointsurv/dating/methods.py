@@ -1,26 +1,28 @@
 """The four methods of dating, each as a function of a selection and the result that it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import delay_law, imputation
 from jointsurv.dating.back_calculation import BackCalculation, fit_models, require_people
 from jointsurv.dating.delay_law import Cells
 from jointsurv.dating.latent import LatentModel, fit_latent
 from jointsurv.dating.latent_likelihood import is_fitted
 from jointsurv.dating.priors import Layout, SetPointPrior
-from jointsurv.dating.results import InfectionDates
-from jointsurv.dating.rules import FLOOR_COUNT, Selection
+from jointsurv.dating.results import InfectionDates, infection_times, shown
+from jointsurv.dating.rules import FLOOR_COUNT, Learnt, Rules, Selection, select
 from jointsurv.dating.slopes import mixed_line
-from jointsurv.errors import DataError, OptionError, check_option
+from jointsurv.errors import DataError, OptionError, check_option, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.delta import delta_method
-from jointsurv.inference.estimates import wald_table
+from jointsurv.inference.estimates import normal_quantile, wald_table
+from jointsurv.inference.saving import Saveable
 from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence
 
@@ -28,12 +30,13 @@ FEWEST = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LatentDates(InfectionDates):
+class LatentDates(Saveable, InfectionDates):
     """Posterior means and equal-tailed intervals from the latent-date model.
 
     `loglik` is the log-likelihood at the estimates, without the priors, under weights of mean one.
     """
 
+    learnt: Learnt
     model: LatentModel
     cells: Cells
     effects: Array
@@ -71,6 +74,30 @@ class LatentDates(InfectionDates):
                 "no part in estimating the parameters: a straight line fails so near zero."
             )
         return tuple(notes)
+
+    @checks_keywords
+    def predict(self, cohort: Cohort, *, level: float | None = None) -> pd.DataFrame:
+        """Date other people from this model, as it stands. One person is enough.
+
+        The cohort needs the columns that the fit read, though viral loads may all be missing. The
+        table is that of `dates`, with each person's `basis`. `level` is by default the fit's.
+        """
+        level = self.options["level"] if level is None else level
+        normal_quantile(level)
+        rules = Rules(**{field.name: self.options[field.name] for field in fields(Rules)})
+        load, model, tail = self.options["viral_load"], self.model, (1 - level) / 2
+        selection = select(cohort, rules, load, to_floor=True, learnt=self.learnt)
+        delays = np.empty(0), np.empty(0), np.empty(0)
+        if len(people := selection.histories):
+            law = model.posterior(people, selection.loads)
+            cells = Cells(
+                people, sum(law(model.vector + s * model.shift).mass for s in (1, -1)) / 2
+            )
+            delays = cells.mean(), cells.quantile(tail), cells.quantile(1 - tail)
+        times = infection_times(selection, delays, tail)
+        return times.apply(lambda own: shown(selection, own.to_numpy())).assign(
+            basis=selection.basis
+        )
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -133,7 +160,7 @@ def latent(selection: Selection, call: Call) -> LatentDates:
     }
     layout = Layout(selection.covariate_names, prior, {part for part in absent if absent[part]})
     found = fit_latent(layout, people, loads)
-    return LatentDates(*found[0].estimates(), selection, call, *found)
+    return LatentDates(*found[0].estimates(), selection, call, selection.learnt, *found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

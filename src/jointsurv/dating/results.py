@@ -24,6 +24,25 @@ PLOTTED = 30
 CAUTION = "A date is an estimate for research. It is no evidence of who infected whom."
 
 
+def infection_times(
+    selection: Selection, delays: tuple[Array, Array, Array] | None, tail: float
+) -> pd.DataFrame:
+    """Each person's time of infection and its limits, from their estimated and extreme delays."""
+    times, (estimate, shortest, longest) = selection.infection_times, delays or (None, None, None)
+    inset = np.where(selection.basis == KNOWN, 0, tail)
+    limits = {"lower": times(longest, inset), "upper": times(shortest, 1 - inset)}
+    return pd.DataFrame({"estimate": times(estimate, 0.5), **limits}, selection.cohort.ids)
+
+
+def shown(selection: Selection, times: Array) -> pd.Series:
+    """Numbers as they are; calendar dates to the day, unless that would leave the window."""
+    given = as_given(selection.cohort, times)
+    if selection.cohort.origin is None:
+        return given
+    day = given.dt.round("D")
+    return day.where(day.between(*selection.window), given)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class InfectionDates(Estimates):
     """A date of infection for each person; `coef` holds the parameters of the model behind it.
@@ -66,19 +85,11 @@ class InfectionDates(Estimates):
     @cached_property
     def times(self) -> pd.DataFrame:
         """`dates` as numbers on the cohort's time axis, also where it was given calendar dates."""
-        tail, times = (1 - self.options["level"]) / 2, self.selection.infection_times
-        estimate, shortest, longest = self._delays(tail) or (None, None, None)
-        inset = np.where(self.selection.basis == KNOWN, 0, tail)
-        limits = {"lower": times(longest, inset), "upper": times(shortest, 1 - inset)}
-        return pd.DataFrame({"estimate": times(estimate, 0.5), **limits}, self.cohort.ids)
+        tail = (1 - self.options["level"]) / 2
+        return infection_times(self.selection, self._delays(tail), tail)
 
     def _shown(self, times: Array) -> pd.Series:
-        """Numbers as they are; calendar dates to the day, unless that would leave the window."""
-        given = as_given(self.cohort, times)
-        if self.cohort.origin is None:
-            return given
-        day = given.dt.round("D")
-        return day.where(day.between(*self.selection.window), given)
+        return shown(self.selection, times)
 
     @property
     def dates(self) -> pd.DataFrame:

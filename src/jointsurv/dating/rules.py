@@ -7,8 +7,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from jointsurv.cohort.axis import TimeAxis
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.design import build_design
+from jointsurv.cohort.design import Design, build_design
 from jointsurv.cohort.formulas import Rows, parse, subject_rows
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import DAYS_PER_YEAR, YEARS_PER_UNIT
@@ -29,7 +30,7 @@ ACUTE_YEARS = 1 / 3
 # A line cannot fall below zero, and counts level off before it.
 FLOOR_COUNT = 10
 HIGHEST_COUNT, HIGHEST_LOG_LOAD = 10_000, 10
-LONGEST_YEARS = 120
+LONGEST_YEARS, FEW_PEOPLE = 120, 10
 # Far below a day, and far above the rounding in a change of unit.
 SLACK_YEARS = 1e-6
 
@@ -47,6 +48,15 @@ class Rules:
     treated: str | None
     known_within: float
     covariates: str
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """What the rules took from a cohort as a whole, and hold new people to."""
+
+    axis: TimeAxis
+    design: Design
+    load_limits: tuple[float, float]  # the log₁₀ loads at which unmarked values piled up
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +86,7 @@ class Selection:
     used: dict[str, Array]
     left_out: dict[str, Array]
     loads: Loads | None
+    learnt: Learnt
 
     @property
     def years(self) -> float:
@@ -110,13 +121,26 @@ class Selection:
 
 
 def select(
-    cohort: Cohort, rules: Rules, viral_load: str | None = None, *, to_floor: bool = False
+    cohort: Cohort,
+    rules: Rules,
+    viral_load: str | None = None,
+    *,
+    to_floor: bool = False,
+    learnt: Learnt | None = None,
 ) -> Selection:
-    """Check the cohort and apply the data rules. `to_floor` ends follow-up at a very low count."""
+    """Check the cohort and apply the data rules. `to_floor` ends follow-up at a very low count.
+
+    With `learnt`, the people are new to a fitted model, and are read as its own were.
+    """
+    cohort = learnt.axis.adopt(cohort) if learnt else cohort
     _check_call(cohort, rules)
     years, size = YEARS_PER_UNIT[str(cohort.unit)], len(cohort)
     slack = max(SLACK_YEARS / years, cohort.tolerance)
-    subject, time, count = cohort.visit_subject, cohort.visit_time, read_counts(cohort, rules.cd4)
+    subject, time, count = (
+        cohort.visit_subject,
+        cohort.visit_time,
+        read_counts(cohort, rules.cd4, new=bool(learnt)),
+    )
     measured = ~np.isnan(count)
     earliest, latest = _window(cohort, rules, first_times(cohort, measured), slack)
     start = np.full(size, np.nan) if rules.treated is None else read_times(cohort, rules.treated)
@@ -140,7 +164,7 @@ def select(
     last = -_least(-time[keep], subject[keep], size)
     end = np.where(np.isfinite(end), end, np.fmax(last, start))
     treated = (start <= end + slack) & np.isfinite(start)
-    names, covariates = _covariates(cohort, rules.covariates, position)
+    design, covariates = _covariates(cohort, rules.covariates, position, learnt)
     histories = Histories(
         person=person,
         time=(time - first[subject])[visits] * years,
@@ -158,9 +182,9 @@ def select(
         [NO_WINDOW, KNOWN, REPEATED, SINGLE, ALL_TREATED],
         NO_COUNT,
     )
-    used, loads = {rules.cd4: keep}, None
+    used, loads, limits = {rules.cd4: keep}, None, (-np.inf, np.inf)
     if viral_load is not None:
-        value, side = read_loads(cohort, viral_load)
+        value, side, limits = read_loads(cohort, viral_load, learnt)
         # Before the window closes the person may be uninfected, or in the acute phase.
         is_usable = (time >= latest[subject] - slack) & np.isfinite(first[subject])
         used[viral_load] = rows = is_usable & ~np.any([np.isnan(value), *broken.values()], axis=0)
@@ -168,7 +192,18 @@ def select(
         since = (time - first[subject])[rows] * years
         loads = Loads(np.searchsorted(position, subject[rows]), since, value[rows], side[rows])
     return Selection(
-        cohort, rules, histories, names, earliest, latest, first, basis, used, left_out, loads
+        cohort,
+        rules,
+        histories,
+        design.names,
+        earliest,
+        latest,
+        first,
+        basis,
+        used,
+        left_out,
+        loads,
+        Learnt(cohort.axis, design, limits),
     )
 
 
@@ -211,22 +246,24 @@ def first_times(cohort: Cohort, chosen: Array) -> Array:
     return _least(cohort.visit_time[chosen], cohort.visit_subject[chosen], len(cohort))
 
 
-def _read_marker(cohort: Cohort, name: str, option: str) -> Array:
+def _read_marker(cohort: Cohort, name: str, option: str, needed: bool = True) -> Array:
     if _named(name) not in cohort.visits.columns:
         raise DataError(
             f"The visits have no column {name!r}; name one of theirs with {option}=. "
             f"{choices(name, cohort.visits.columns)}"
         )
     values = as_numbers(cohort.visits[name], cohort.visits[cohort.roles.id])
-    if np.isnan(values).all():
+    if needed and np.isnan(values).all():
         raise DataError(f"Column {name!r} is missing at every visit.")
     return values
 
 
-def read_loads(cohort: Cohort, name: str) -> tuple[Array, Array]:
-    """Log₁₀ viral loads, from copies per millilitre or their log₁₀, and which are only limits."""
-    load, side = _read_marker(cohort, name, "viral_load"), cohort.beyond_limit(name)
-    highest = np.nanmax(load)
+def read_loads(
+    cohort: Cohort, name: str, learnt: Learnt | None = None
+) -> tuple[Array, Array, tuple[float, float]]:
+    """Log₁₀ viral loads, from copies per millilitre or their log₁₀; which are limits; any piles."""
+    load, side = _read_marker(cohort, name, "viral_load", not learnt), cohort.beyond_limit(name)
+    highest = np.nanmax(load, initial=0)
     wrong = (load <= 0) | (load > 10.0**HIGHEST_LOG_LOAD) | np.isnan(load) & (side != 0)
     wrong |= (load > HIGHEST_LOG_LOAD) & (highest < 100)
     if wrong.any():
@@ -236,17 +273,19 @@ def read_loads(cohort: Cohort, name: str) -> tuple[Array, Array]:
             f"{listing(load[wrong], most=3)}). Give an undetectable load as the assay's limit, "
             f"with -1 beside it in a column '{name}_limit' that is otherwise 0."
         )
-    low, high = _piles(load[(side == 0) & ~np.isnan(load)])
-    side = np.select([side != 0, load <= low, load >= high], [side, -1, 1], 0)
-    return load if highest <= HIGHEST_LOG_LOAD else np.log10(load), side
+    load = load if highest <= HIGHEST_LOG_LOAD else np.log10(load)
+    low, high = learnt.load_limits if learnt else _piles(load[(side == 0) & ~np.isnan(load)])
+    return load, np.select([side != 0, load <= low, load >= high], [side, -1, 1], 0), (low, high)
 
 
-def read_counts(cohort: Cohort, name: str) -> Array:
+def read_counts(cohort: Cohort, name: str, new: bool = False) -> Array:
     """A column of CD4 counts in cells per microlitre, with NaN where it is missing."""
     count, ids = _read_marker(cohort, name, "cd4"), cohort.visits[cohort.roles.id]
     measured = np.flatnonzero(~np.isnan(count))
     values = count[measured]
     shares = _like_percentages(values, cohort.visit_subject[measured], cohort.visit_time[measured])
+    # A few new patients may well all have low counts, which in a whole cohort would be a mistake.
+    shares &= not (new and shares.all() and len(cohort) < FEW_PEOPLE)
     for wrong, fault in (
         (values < 0, "is negative"),
         (values > HIGHEST_COUNT, f"is above {HIGHEST_COUNT:,}"),
@@ -295,7 +334,9 @@ def _window(cohort: Cohort, rules: Rules, first: Array, slack: float) -> tuple[A
     return np.where(latest < earliest, latest, earliest), latest
 
 
-def _covariates(cohort: Cohort, text: str, position: Array) -> tuple[list[str], Array]:
+def _covariates(
+    cohort: Cohort, text: str, position: Array, learnt: Learnt | None
+) -> tuple[Design, Array]:
     formula = parse(text)
     if formula.response:
         raise FormulaError(f"covariates={text!r} should list terms only, as 'age + sex' does.")
@@ -303,10 +344,12 @@ def _covariates(cohort: Cohort, text: str, position: Array) -> tuple[list[str], 
     rows = Rows(
         lambda name: everyone.column(name)[position], len(position), cohort.ids[position].take
     )
+    if learnt:
+        return learnt.design, learnt.design.matrix(rows)
     design, matrix = build_design(formula, rows, baseline=True)
     if design.names and len(position):
         require_varied(matrix, design.names)
-    return design.names, matrix
+    return design, matrix
 
 
 def require_varied(covariates: Array, names: list[str]) -> None:
