@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointsurv.longitudinal.plots import MEANS, residual_plot
+from jointsurv.longitudinal.plots import MEANS, REFERENCE, residual_plot
 from jointsurv.numerics import Array
 from jointsurv.report.style import BLUE, GREY, literal, panels, styled
 
@@ -57,7 +57,8 @@ def _observed_over_expected(ax: Any, steps: pd.DataFrame, weights: Array, x: Arr
     ratios = sums.div(sums["expected"], axis=0)
     margin = 1.96 * np.sqrt(sums["variance"]) / sums["expected"]
     ax.errorbar(ratios["x"], ratios["events"], margin, **MEANS)
-    ax.axhline(1, color="black", linewidth=0.8)
+    ax.axhline(1, **REFERENCE)
+    ax.set_ylim(bottom=0)
 
 
 @styled
