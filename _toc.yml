@@ -15,6 +15,8 @@ parts:
       - file: book/foundations/full-likelihood
       - file: book/joint/associations
       - file: book/joint/several-markers
+      - file: book/joint/competing-risks
+      - file: book/joint/checking
       - file: book/foundations/dynamic-prediction
   - caption: Effects that survive censoring
     numbered: 2

@@ -325,3 +325,11 @@ def test_figure_draws_the_table(by, shown):
         np.concatenate([ax.lines[0].get_ydata() for ax in axes.flat]), table["observed"]
     )
     plt.close("all")
+
+
+def test_a_continuous_column_is_refused_and_its_cut_works(two_causes):
+    with pytest.raises(JointsurvError, match="qcut"):
+        two_causes.predictive_check("age")
+    thirds = pd.qcut(two_causes.cohort.subjects["age"], 3)
+    assert two_causes.plot_predictive_check(thirds, replicates=20).shape == (3, 3)
+    plt.close("all")

@@ -76,7 +76,7 @@ def predictive_plot(table: pd.DataFrame, time: str, by: str | None = None) -> An
     else:
         columns = 2 if len(measures) in (2, 4) else 3
         rows, parts = -(-len(measures) // columns), [(measure, "", table) for measure in measures]
-    shared = {"sharex": True, "sharey": "row" if "group" in table else False}
+    shared: dict[str, Any] = {"sharex": True, "sharey": "row" if "group" in table else False}
     axes = panels(rows, columns, 0.9 + 1.9 * rows, squeeze=False, **shared)
     for ax, (measure, group, own) in zip(axes.flat, parts, strict=False):
         _observed_in_band(ax, own[own["measure"] == measure], measure.startswith("mean of"))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping, group_codes
-from jointsurv.errors import check_count, check_seed, checks_keywords
+from jointsurv.errors import OptionError, check_count, check_seed, checks_keywords
 from jointsurv.inference.estimates import normal_quantile
 from jointsurv.joint import diagnostics
 from jointsurv.joint.parameters import baseline_keys
@@ -21,6 +21,8 @@ from jointsurv.longitudinal.residuals import Fitted, quantile_residuals, residua
 from jointsurv.numerics import Array
 from jointsurv.prediction.latent_model import LatentModel
 from jointsurv.survival.kaplan_meier import kaplan_meier
+
+MOST_GROUPS = 12
 
 
 class JointResiduals(ABC):
@@ -174,7 +176,7 @@ class JointResiduals(ABC):
         Parameters
         ----------
         by : str, list of str, Series or clustering, optional
-            Groups to check apart. They must not depend on the markers' values or on the outcome.
+            At most twelve groups to check apart, which must not depend on markers or outcomes.
         replicates : int
             The number of simulated cohorts.
         bins : int
@@ -198,6 +200,11 @@ class JointResiduals(ABC):
 
         normal_quantile(level)
         groups, labels = group_codes(self.cohort, by, "by")
+        if len(labels) > MOST_GROUPS:
+            raise OptionError(
+                f"by= has {len(labels)} groups, and the limit is {MOST_GROUPS}. Cut a continuous "
+                "column into a few, as in by=pd.qcut(cohort.subjects['age'], 3)."
+            )
         covariates, rng = self._data.subjects.covariates, np.random.default_rng(check_seed(seed))
         assert covariates
         simulator = Simulator(self.model, self.cohort, covariates, groups)
