@@ -144,7 +144,7 @@ ANALYSES = {
     "cox last_value": hazard(js.cox, last),
     **{
         f"average_effect {method}": hazard(js.average_effect, line, method=method)
-        for method in ("spline", "ipcw", "reweighted", "scaled")
+        for method in ("likelihood", "spline", "ipcw", "reweighted", "scaled")
     },
     **{
         f"joint_model {baseline}": hazard(js.joint_model, line, baseline=baseline)

@@ -111,19 +111,23 @@ def test_a_fault_in_the_call_is_raised(pbc, options, error, message):
 
 def test_scaled_estimates_ignore_the_unit(pbc):
     markers = {"g/dl": "albumin", "other": "I(1e4 * albumin + 1000)"}
-    tidy = js.marker_panel(pbc, markers=markers, horizon=8).tidy().drop(columns="baseline_sd")
+    tidy = js.marker_panel(pbc, markers=markers, horizon=8, method="spline").tidy()
+    tidy = tidy.drop(columns="baseline_sd")
     assert_frame_equal(tidy.loc["g/dl"], tidy.loc["other"], rtol=1e-5)
 
 
 def test_the_bootstrap_is_that_of_the_single_fit_on_any_workers(pbc, bili, capsys):
     options = {"markers": MARKERS[:2], "horizon": 6, "bootstrap": 12, "seed": 3}
+    options["method"] = "spline"
     serial = js.marker_panel(pbc, "age", n_jobs=1, progress=True, **options)
     assert "Markers: 100%" in capsys.readouterr().err
     assert_frame_equal(js.marker_panel(pbc, "age", n_jobs=2, **options).tidy(), serial.tidy())
     settings = js.Bootstrap(12, seed=3, n_jobs=1)
     expected = [
         js.cox(pbc, "age", marker=bili, horizon=6, variance=settings).se.iloc[0],
-        js.average_effect(pbc, "age", marker=bili, horizon=6, seed=3, variance=settings).se.iloc[0],
+        js.average_effect(
+            pbc, "age", marker=bili, horizon=6, method="spline", variance=settings
+        ).se.iloc[0],
     ]
     tidy = serial.tidy(per="unit", variance="bootstrap").loc["log(bili)"]
     assert_allclose(tidy["bootstrap_se"], expected)
@@ -132,7 +136,7 @@ def test_the_bootstrap_is_that_of_the_single_fit_on_any_workers(pbc, bili, capsy
 
 
 def test_a_horizon_at_the_limit_loses_no_replicate(pbc):
-    panel = js.marker_panel(pbc, markers=["albumin"], bootstrap=12)
+    panel = js.marker_panel(pbc, markers=["albumin"], bootstrap=12, method="spline")
     assert not any("replicates" in note for note in panel.rows["albumin"].notes)
     assert panel.tidy()["bootstrap_se"].notna().all()
 

@@ -148,7 +148,7 @@ def test_influence_with_a_late_start_a_binding_floor_and_no_marker(method):
 
 
 def test_the_parts_add_up_from_the_sandwich_to_the_whole(pbc, bili):
-    fit = js.average_effect(pbc, "trt + age", marker=bili, horizon=8)
+    fit = js.average_effect(pbc, "trt + age", marker=bili, horizon=8, method="spline")
     assert_allclose(sum(fit.influence_parts.values()), fit.influence)
     assert_allclose(fit.variance_ladder().iloc[0], fit.refit(pbc, variance="sandwich").se)
     assert_allclose(fit.variance_ladder().iloc[-1], fit.se)
@@ -178,6 +178,7 @@ def test_weight_two_is_a_subject_listed_twice(method):
         "censoring": "arm",
         "horizon": 3,
         "cause": "death",
+        "min_events": 0,
     }
     one, other = (
         js.average_effect(c, "age", marker=two_markers(c), **options) for c in (twice, weighted)

@@ -24,7 +24,10 @@ def test_the_horizon_is_the_last_time_with_twenty_at_risk(pbc, bili):
 
 
 def test_the_seed_does_not_decide_the_horizon(pbc, bili):
-    fits = [js.average_effect(pbc, "trt + age", marker=bili, seed=seed) for seed in range(8)]
+    fits = [
+        js.average_effect(pbc, "trt + age", marker=bili, censoring="tree", seed=seed)
+        for seed in range(8)
+    ]
     assert len({fit.horizon for fit in fits}) == 1
     assert np.ptp([fit.coef.iloc[0] for fit in fits]) < fits[0].se.iloc[0] / 2
 
@@ -45,11 +48,11 @@ def test_an_event_at_the_horizon_counts_and_one_at_the_start_does_not():
 
 def test_the_window_ends_where_a_groups_censoring_curve_reaches_zero():
     cohort = exponential_cohort(censor=lambda x, rng: np.where(x == 1, 2.0, 9.0))
-    fit = js.average_effect(cohort, "x + u")
+    fit = js.average_effect(cohort, "x + u", censoring="tree")
     assert fit.horizon == 2
     assert set(fit.censoring_groups) == {"x ≤ 0", "x > 0"}
     with pytest.raises(js.HorizonError, match="in group 'x > 0'.*usable time is 2"):
-        js.average_effect(cohort, "x + u", horizon=3)
+        js.average_effect(cohort, "x + u", censoring="tree", horizon=3)
 
 
 def test_weights_are_capped_by_the_horizon():
@@ -79,7 +82,7 @@ def test_delayed_entry_starts_the_window_late():
 def test_a_bend_with_no_events_to_support_it_is_straightened():
     table = exponential_cohort(300).subjects
     rare = (table["exit"].rank().isin([5, 30, 60]) | (table["exit"].rank() > 295)).astype(int)
-    fit = js.average_effect(js.Cohort(subjects=table.assign(x=rare)), "x")
+    fit = js.average_effect(js.Cohort(subjects=table.assign(x=rare)), "x", min_events=0)
     assert "fitted as a straight line" in repr(fit).replace("\n", " ")
     assert np.isfinite(fit.se).all()
 

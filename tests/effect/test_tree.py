@@ -47,7 +47,7 @@ def test_bootstrap_copies_share_a_fold():
 def groups(cohort, formula, **options):
     marker = js.last_value("marker")
     return js.average_effect(
-        cohort, formula, marker=marker, variance="model", **options
+        cohort, formula, marker=marker, variance="model", censoring="tree", **options
     ).censoring_groups
 
 
@@ -75,7 +75,7 @@ def test_the_tree_sees_nothing_measured_after_entry():
 def test_random_effects_are_offered_only_on_request():
     cohort = scenario("slope", 1).sample(0)
     marker = js.mixed_model(cohort, "marker ~ time")
-    fit = js.average_effect(cohort, "z", marker=marker)
+    fit = js.average_effect(cohort, "z", marker=marker, censoring="tree")
     assert not any("effect" in label for label in fit.group_labels)
     assert all(
         "effect" in label for label in fit.refit(cohort, split_on="random_effects").group_labels

@@ -53,7 +53,7 @@ def test_a_markers_average_effect(changes):
     options = {"marker": js.mixed_model(cohort, "marker ~ time"), "cause": "event"}
     fit = js.average_effect(cohort, "trt + age", **options)
     truth, cox = assert_recovers(design, fit), js.cox(cohort, "trt + age", **options)
-    assert len(fit.group_labels) > 1
+    assert fit.method == "spline"
     assert abs(cox.coef["marker"] - truth) > 4 * cox.se["marker"]
 
 

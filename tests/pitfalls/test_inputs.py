@@ -110,7 +110,7 @@ def test_a_subject_never_measured_keeps_their_row_with_the_reason(name):
         return
     rows = analysis.by_id(fit)
     assert rows.index.tolist() == subjects["id"].tolist()
-    if name.startswith("joint_model"):
+    if name.startswith("joint_model") or name.endswith("likelihood"):
         assert rows.loc[17].abs().sum() > 0
     elif name == "infection_dates midpoint":
         assert fit.dates.loc[17].notna().all()

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.cohort.groups import Grouping
-from jointsurv.effect.estimators import METHODS, estimate
+from jointsurv.effect.choice import choose, obstacle
+from jointsurv.effect.estimators import METHODS, ROUGH_TIMES, estimate
 from jointsurv.effect.groups import censoring_groups
+from jointsurv.effect.joint_results import JointEffectFit
+from jointsurv.effect.likelihood import joint_average
 from jointsurv.effect.results import EffectFit
-from jointsurv.errors import check_option, checks_keywords
+from jointsurv.errors import DataError, FitError, OptionError, check_option, checks_keywords
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
 from jointsurv.longitudinal.paths import Markers
@@ -26,8 +29,8 @@ def average_effect(
     of: str | Sequence[str] | None = None,
     start: float | None = None,
     horizon: float | None = None,
-    method: str = "spline",
-    censoring: Grouping = "tree",
+    method: str = "auto",
+    censoring: Grouping = "model",
     split_on: str | Sequence[str] | None = None,
     predict_from: str = "history",
     ties: str = "efron",
@@ -37,6 +40,7 @@ def average_effect(
     variance: str | Bootstrap = "influence",
     extremes: str = "error",
     knot: float | None = None,
+    min_events: int | None = None,
     min_at_risk: int = 20,
     min_uncensored: float = 0.1,
     variance_floor: float = 0.1,
@@ -45,8 +49,12 @@ def average_effect(
     r"""Estimate a log hazard ratio's average over event times, whatever the censoring.
 
     The target is :math:`\int_s^\tau \beta(t)\,dF(t) \big/ \int_s^\tau dF(t)`, where F is the
-    distribution of event times had nobody been censored. With :math:`\beta(t) = B(t)'\theta`,
-    each method solves
+    distribution of event times had everyone entered by s and nobody been censored.
+
+    The likelihood fits a joint model in which β(t) is a broken line and the random effects are a
+    mixture of three normals. It reports the mean of β(T), where an observed event counts at its
+    own time, and a censored subject is spread over later times by their posterior predictive law.
+    With :math:`\beta(t) = B(t)'\theta`, each weighted method solves
 
     .. math:: \sum_{\text{events } i} w_i W_i(X_i)\, A(X_i) \{ u_i(X_i) - \bar u(X_i) \} = 0,
 
@@ -65,30 +73,42 @@ def average_effect(
     start, horizon : float, optional
         s and τ. By default the widest window that the guards allow; asking for more is an error
         that names the limit. Fix them to compare studies, since the target depends on them.
-    method : {"spline", "ipcw", "reweighted", "scaled"}
-        With V(t) the weighted variance of the term among those at risk: "ipcw" has A = B = 1,
-        and so averages with weight V(t) dF(t); "reweighted" has A = 1/V; "scaled" has
-        A = B = 1/V; "spline" has B linear on either side of a knot, and A = B/V.
-    censoring : {"tree", "pooled"}, column or Series
-        Who shares a censoring curve: the leaves of a cross-validated tree, everyone, or at most
-        100 groups of your own.
+    method : {"auto", "likelihood", "spline", "ipcw", "reweighted", "scaled"}
+        "auto" takes the likelihood when a mixed model's predictions leave a variance of over 0.06
+        in the log hazard, and otherwise the spline; the summary says which, and why. Paths that
+        wander from their lines, or an option that only the weighted methods have, also give the
+        spline. With V(t) the weighted variance of the term among those at risk:
+        "ipcw" has A = B = 1, and so averages with weight
+        V(t) dF(t); "reweighted" has A = 1/V; "scaled" has A = B = 1/V; "spline" has B linear on
+        either side of a knot, and A = B/V.
+    censoring : {"model", "tree", "pooled"}, column or Series
+        "model" weights by regressions for censoring, on the covariates and each marker's latest
+        measurement, and for entry. Where a weight would pass 1/`min_uncensored`, as when one site
+        stops early, a fitted hazard carries those subjects forward. The others say who shares a
+        censoring curve: the leaves of a cross-validated tree, everyone, or at most 100 groups of
+        your own.
     split_on : str or list of str, optional
-        What the tree may split on: subject columns, and markers by name, which stand for their
-        measurement at entry. By default the markers and the formula's variables.
-        "random_effects" adds those predicted from all visits, which reveal how long a subject
-        was followed and so can bias the estimate.
+        Subject columns that the regressions take besides the hazard's own. For the tree, all that
+        it may split on, with a marker's name for its measurement at entry; by default the markers
+        and the formula's variables. "random_effects" adds those predicted from all visits, which
+        reveal how long a subject was followed and so can bias the estimate.
     variance : {"influence", "sandwich", "model", "bootstrap"} or Bootstrap
-        "influence" differentiates every stage but holds the tree, the knot and the window fixed;
-        the bootstrap redoes those too. "sandwich" takes W, V and the paths as known.
+        "influence" differentiates every stage but holds any tree, the knots and the window fixed;
+        the bootstrap redoes those too, with the method that ran. "sandwich" takes W, V and the
+        paths as known, or under the likelihood F.
     knot : float, optional
         Where the spline bends. By default the weighted median event time.
+    min_events : int, optional
+        A term's β(t) gets one knot for so many events on its rarer side, and with fewer than two
+        knots is constant. By default 15, and with the tree no limit.
     min_at_risk : int
         The window holds only times with this many subjects at risk, over all strata.
     min_uncensored : float
-        It ends before any group's chance of being under observation falls below this share of
-        its peak, which without delayed entry caps W at the reciprocal. Likewise it starts only
-        once every group has reached this share of its largest size. A group may run out when its
-        last member stands for at most ten survivors, and such groups for a tenth of all.
+        Under "model" the cohort is one group. The window ends before any group's chance of being
+        under observation falls below this share of its peak, which without delayed entry caps W
+        at the reciprocal. Likewise it starts only once every group has reached this share of its
+        largest size. A group may run out when its last member stands for at most ten survivors,
+        and such groups for a tenth of all.
     variance_floor : float
         V(t) is held above this share of its median over the events. Zero removes the floor.
     seed : int
@@ -99,10 +119,33 @@ def average_effect(
     EffectFit
     """
     given = {name: value for name, value in locals().items() if name != "cohort"}
-    check_option("method", method, METHODS)
+    check_option("method", method, ("auto", "likelihood", *METHODS))
     options, notes = settled_options(cohort, {**given, "variance": read_variance(variance, seed)})
-    data = data_of_call(cohort, options)
-    groups = censoring_groups(data, censoring, split_on, seed)
+    data, call = data_of_call(cohort, options), Call(average_effect, options)
+    groups, reason = censoring_groups(data, censoring, split_on, seed), obstacle(data, options)
+    if method == "likelihood" and reason:
+        raise OptionError(f"method='likelihood' cannot be used: {reason}. Use method='spline'.")
+    weighted = {**options, "method": method if method in METHODS else "spline"}
+    solved = joint = None
     with naming_extremes(data.markers, extremes):
-        solved, window = estimate(data, groups, options)
-    return EffectFit.from_solution(solved, window, groups[1], Call(average_effect, options), notes)
+        if method not in METHODS and not reason:
+            pilot, window = estimate(data, groups, weighted, most_times=ROUGH_TIMES)
+            solved = None if pilot.tied else pilot
+            needed, reason = choose(pilot) if method == "auto" else (True, None)
+            if needed:
+                try:
+                    joint = joint_average(pilot, (window.start, window.horizon), options)
+                except (FitError, DataError) as error:
+                    if method == "likelihood":
+                        raise
+                    reason = f"{reason}, but the joint model failed, so this may be biased. {error}"
+                else:
+                    notes += (f"The likelihood is used: {reason}.",) * (method == "auto")
+        if solved is None and joint is None:
+            solved, window = estimate(data, groups, weighted)
+    if joint is not None:
+        return JointEffectFit.of_joint(joint, pilot, window, call, notes)
+    assert solved is not None
+    if method == "auto":
+        notes += (f"The weighted spline is used: {str(reason).rstrip('.')}.",)
+    return EffectFit.from_solution(solved, window, groups[1], call, notes)

@@ -14,26 +14,42 @@ gives a term functions of time, they stand in for the 1 or the spline.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jointsurv.effect.horizon import Guards, Window, supported_window
-from jointsurv.errors import FitError, OptionError, SeparationError, check_option
+from jointsurv.effect.shapes import (
+    MIN_EVENTS,
+    SHAPES,
+    broken_line,
+    quantiles,
+    supporting_events,
+    thinned,
+)
+from jointsurv.effect.weights import ModelledWeights, modelled_weights
+from jointsurv.errors import FitError, OptionError, SeparationError, check_count, check_option
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import weighted_median_position
 from jointsurv.numerics.solvers import Convergence
-from jointsurv.numerics.splines import SplineBasis
 from jointsurv.survival import adjoint
+from jointsurv.survival.censoring import CensoringWeights, Weights
 from jointsurv.survival.data import HazardData
 from jointsurv.survival.equations import Equations, Evaluation, solve
 from jointsurv.survival.influence import RISK_SETS, Influence, Solved
-from jointsurv.survival.risk_sets import RiskSets
+from jointsurv.survival.risk_sets import RiskSets, risk_sets
 
 METHODS = ("spline", "ipcw", "reweighted", "scaled")
 AVERAGING, VARIANCE = "averaging", "V(t)"
+# Each risk set keeps a matrix of the averaged terms. Beyond so many numbers in all, neighbouring
+# events share a set.
+MOST_MOMENTS, POOLED_TIMES = 4_000_000, 250
+# Enough times for the fit that only chooses a method and checks the terms.
+ROUGH_TIMES = 400
+# A level with less than this share of the events is rare.
+RARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +62,15 @@ class FlooredVariance:
         Set by term: the variance used, and whether the floor set it.
     median_set : list of int
         For each term, the set whose variance is the median.
+    ignored : list of int
+        The places of terms that are not weighted by their variance.
     """
 
     values: Array
     floored: Array
     median_set: list[int]
     fraction: float
+    ignored: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, sets: RiskSets, averaged: Array, fraction: float) -> "FlooredVariance":
@@ -62,12 +81,19 @@ class FlooredVariance:
         floor = floor if fraction else np.where(raw > 0, 0.0, raw.max(axis=0))
         return cls(np.maximum(raw, floor), raw < floor, median_set, fraction)
 
+    def ignoring(self, places: list[int]) -> "FlooredVariance":
+        """The same with a variance of one, and no floor, for some terms."""
+        values, floored = self.values.copy(), self.floored.copy()
+        values[:, places], floored[:, places] = 1.0, False
+        return replace(self, values=values, floored=floored, ignored=places)
+
     def pullback(self, gradient: Array) -> Array:
         """From a gradient in `values` (set, term, estimate) to one in the variances themselves."""
         raw = np.where(self.floored[..., None], 0.0, gradient)
         raw[self.median_set, np.arange(raw.shape[1])] += self.fraction * (gradient - raw).sum(
             axis=0
         )
+        raw[:, self.ignored] = 0
         return raw
 
 
@@ -90,6 +116,7 @@ class Averaged(Solved):
     knot: float | None
     root: Root
     simplified: dict[str, str] = field(default_factory=dict)
+    tied: bool = False  # whether neighbouring event times were pooled
 
     @cached_property
     def share(self) -> Array:
@@ -145,31 +172,103 @@ class Averaged(Solved):
         return routes
 
 
+def is_modelled(options: Mapping[str, Any]) -> bool:
+    """Whether a call asks for `censoring="model"`."""
+    return isinstance(options["censoring"], str) and options["censoring"] == "model"
+
+
+def events_for_a_knot(options: Mapping[str, Any]) -> int:
+    """A call's `min_events`, checked, or its default."""
+    if options["min_events"] is None:
+        is_tree = isinstance(options["censoring"], str) and options["censoring"] == "tree"
+        return 0 if is_tree else MIN_EVENTS
+    check_count("min_events", options["min_events"], 0)
+    return options["min_events"]
+
+
+class _WeightedSets:
+    """Builds a window's risk sets, and keeps the weights and the spells of the latest."""
+
+    def __init__(
+        self, data: HazardData, averaged: Array, options: Mapping[str, Any], most_times: int | None
+    ) -> None:
+        self.data, self.averaged, self.options, self.most_times = (
+            data,
+            averaged,
+            options,
+            most_times,
+        )
+
+    def __call__(self, start: float, end: float, grouped: CensoringWeights) -> RiskSets:
+        data, options, cohort = self.data, self.options, self.data.cohort
+        self.weights: Weights = grouped
+        self.in_spells = data
+        if is_modelled(options):
+            self.in_spells, self.weights = modelled_weights(
+                data,
+                grouped,
+                (start, end),
+                self.averaged,
+                variables=options["split_on"],
+                # A β(t) that is free to change leaves the risk sets no need of each subject's own
+                # weight, unless censoring follows something that the hazard leaves out.
+                individual=options["method"] != "spline" or bool(options["split_on"]),
+                cap=1 / max(options["min_uncensored"], 1e-6),
+            )
+        start, end = start + cohort.tolerance, end + cohort.tolerance
+        events = data.event & (cohort.exit_time > start) & (cohort.exit_time <= end)
+        times, most = cohort.exit_time[events], self.most_times
+        count = len(np.unique(times))
+        if count * len(self.averaged) ** 2 > MOST_MOMENTS:
+            most = min(most or POOLED_TIMES, POOLED_TIMES)
+        self.tied, grid = most is not None and count > most, None
+        if most and self.tied:
+            grid = np.unique(quantiles(times, cohort.weights[events], most)[1:])
+            if isinstance(self.weights, ModelledWeights):
+                grid = np.union1d(grid, self.weights.edges[1:-1])
+        return risk_sets(self.in_spells, start, end, self.weights, self.averaged, grid)
+
+
 def estimate(
     data: HazardData,
     groups: tuple[Array, list],
     options: Mapping[str, Any],
     known: Root | None = None,
+    most_times: int | None = None,
 ) -> tuple[Averaged, Window]:
     """Solve the equations that the options of `average_effect` ask for, given censoring groups.
 
-    With the `known` root of an earlier call, they are only evaluated there.
+    With the `known` root of an earlier call, they are only evaluated there. `most_times` ties the
+    events at so many times, for a rough answer in linear time.
     """
     method, knot, variance_floor = options["method"], options["knot"], options["variance_floor"]
     averaged, efron = _averaged_terms(data, options["of"]), options["ties"] == "efron"
-    guards = Guards(options["min_at_risk"], options["min_uncensored"])
-    window = supported_window(data, groups, averaged, guards, options["start"], options["horizon"])
-    sets, names = window.sets, data.names
+    guards, min_events = (
+        Guards(options["min_at_risk"], options["min_uncensored"]),
+        events_for_a_knot(options),
+    )
+    sets_of = _WeightedSets(data, averaged, options, most_times)
+    every_term = not is_modelled(options) or method == "scaled"
+    span = options["start"], options["horizon"]
+    window = supported_window(data, groups, averaged, guards, *span, sets_of, every_term)
+    sets, names, data = window.sets, data.names, sets_of.in_spells
     if not 0 <= variance_floor <= 1:
         raise OptionError(f"variance_floor={variance_floor!r} must lie from 0 to 1.")
     if knot is not None and method != "spline":
         raise OptionError("knot= belongs to method='spline'.")
     variance = FlooredVariance.of(sets, averaged, variance_floor)
-    knots = _knots(sets, knot) if method == "spline" else []
-    term_knots, simplified = (
-        dict.fromkeys(np.setdiff1d(averaged, data.changing).tolist(), knots),
-        {},
-    )
+    term_knots: dict[int, list[float]] = {}
+    simplified, rare = {}, []
+    for term in np.setdiff1d(averaged, data.changing).tolist():
+        knots = _knots(sets, term, knot, every_term) if method == "spline" else []
+        events = supporting_events(sets, term)
+        term_knots[term] = thinned(np.array(knots), events, min_events).tolist()
+        if len(term_knots[term]) < len(knots):
+            simplified[names[term]] = SHAPES[len(term_knots[term])]
+            # Each event in a rare level lowers V(t), which would give its survivors more weight.
+            if not term_knots[term] and events < RARE * len(sets.event_set):
+                rare.append(int(np.searchsorted(averaged, term)))
+    variance = variance.ignoring(rare)
     term_knots = known.term_knots if known else term_knots
     while True:
         equations = _equations(sets, data, averaged, term_knots, variance, method, efron)
@@ -186,18 +285,19 @@ def estimate(
             if not term_knots.get(term):
                 raise
             term_knots[term] = term_knots[term][::2] if len(term_knots[term]) == 3 else []
-            simplified[error.term] = "a straight line" if term_knots[term] else "a constant"
+            simplified[error.term] = SHAPES[len(term_knots[term])]
     solved = Averaged(
         data,
         at,
         convergence,
-        window.censoring,
+        sets_of.weights,
         method=method,
         averaged=averaged,
         variance=variance,
-        knot=knots[1] if len(knots) == 3 and term_knots else None,
+        knot=next((knots[1] for knots in term_knots.values() if len(knots) == 3), None),
         root=Root(at.theta, term_knots, convergence),
         simplified=simplified,
+        tied=sets_of.tied,
     )
     return solved, window
 
@@ -214,15 +314,19 @@ def _averaged_terms(data: HazardData, of: str | Sequence[str] | None) -> Array:
     return np.flatnonzero(np.isin(terms, wanted) | np.isin(data.names, wanted))
 
 
-def _knots(sets: RiskSets, knot: float | None) -> list[float]:
-    """The first event time, the bend and the last; fewer when the times allow no more."""
+def _knots(sets: RiskSets, term: int, knot: float | None, every_term: bool) -> list[float]:
+    """The first event time at which a term varies, the bend and the last, where they differ."""
     first, last = float(sets.time.min()), float(sets.time.max())
     if knot is not None and not first < knot < last:
         raise FitError(
             f"knot={knot} must lie between the first and last events, {first:g} and {last:g}."
         )
-    if knot is None:
-        knot = float(sets.time[weighted_median_position(sets.time, sets.mass)])
+    if not every_term:
+        varying = sets.time[sets.variance[:, term] > 0]
+        first, last = float(varying.min()), float(varying.max())
+    if knot is None or not first < knot < last:
+        mass = sets.mass * ((first <= sets.time) & (sets.time <= last))
+        knot = float(sets.time[weighted_median_position(sets.time, mass)])
     return sorted({first, knot, last}) if first < last else []
 
 
@@ -241,7 +345,7 @@ def _equations(
     for j, (column, term) in enumerate(zip(data.terms.columns, data.owner, strict=True)):
         basis = instrument = of_time[:, [j]]
         if term_knots.get(term):
-            basis = instrument = SplineBasis(np.array(term_knots[term]), degree=1)(sets.time)
+            basis = instrument = broken_line(np.array(term_knots[term]), sets.time)
         if term in places and method != "ipcw":
             instrument = basis / variance.values[:, [places[term]]]
         bases.append(instrument if method == "scaled" else basis)

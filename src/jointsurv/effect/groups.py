@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.groups import Grouping, group_codes
+from jointsurv.effect.history import known_at_entry
 from jointsurv.effect.tree import Split, TreeData, assign_folds, censoring_tree
-from jointsurv.errors import DataError, OptionError, choices, listing
-from jointsurv.longitudinal.last_value import LastValue
-from jointsurv.longitudinal.paths import Marker, pieces_at
+from jointsurv.errors import OptionError, choices
 from jointsurv.numerics import Array
 from jointsurv.survival.data import HazardData
 
 MOST_GROUPS = 100
 BINS = 20
-RANDOM_EFFECTS = "random_effects"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,22 +41,22 @@ def censoring_groups(
     """Each subject's group as a number from zero (-1 if never at risk), and the groups' labels."""
     cohort, used = data.cohort, data.at_risk
     keyword = censoring if isinstance(censoring, str) else None
-    if keyword != "tree" and split_on is not None:
-        raise OptionError("split_on= lists the variables of censoring='tree'.")
+    if keyword not in ("model", "tree") and split_on is not None:
+        raise OptionError("split_on= lists the variables of censoring='model' or 'tree'.")
     codes = np.full(len(cohort), -1, dtype=np.intp)
-    if keyword in ("tree", "pooled"):
+    if keyword in ("model", "tree", "pooled"):
         variables = _variables(data, split_on) if keyword == "tree" else []
         codes[used], labels = _grow(data, variables, seed)
         return codes, labels
     if keyword is not None and keyword not in (*cohort.subjects, *cohort.visits):
-        valid = ["tree", "pooled", *cohort.subjects.columns]
+        valid = ["model", "tree", "pooled", *cohort.subjects.columns]
         raise OptionError(f"censoring={keyword!r} is not an option. {choices(keyword, valid)}")
     given, labels = group_codes(cohort, censoring, "censoring", used)
     present, codes[used] = np.unique(given[used], return_inverse=True)
     if len(present) > MOST_GROUPS:
         raise OptionError(
             f"censoring= makes {len(present)} groups, and at most {MOST_GROUPS} are allowed. For a "
-            "continuous column, let the tree cut it with split_on=."
+            "continuous column, name it in split_on= instead."
         )
     return codes, [labels[code] for code in present]
 
@@ -99,51 +96,14 @@ def _leaves(
 
 
 def _variables(data: HazardData, split_on: str | Sequence[str] | None) -> list[Variable]:
-    markers = {marker.name: marker for marker in data.markers}
     if split_on is None:
-        split_on = [*markers, *data.terms.variables]
-    columns: list[pd.Series] = []
-    for name in dict.fromkeys([split_on] if isinstance(split_on, str) else split_on):
-        if name in markers:
-            marker = markers[name]
-            coded = marker.coded(data.cohort) if isinstance(marker, LastValue) else [marker]
-            columns += [value_at_entry(data, each) for each in coded]
-        elif name == RANDOM_EFFECTS:
-            columns += _random_effects(data)
-        elif name in (data.cohort.roles.exit, data.cohort.roles.event):
-            raise OptionError(f"The tree sees only what is known at entry, which {name!r} is not.")
-        else:
-            columns.append(data.cohort.subject_column(name)[data.at_risk])
+        split_on = [*data.terms.markers, *data.terms.variables]
+    columns = known_at_entry(data, [split_on] if isinstance(split_on, str) else split_on)
     return [variable for column in columns for variable in _binned(column)]
-
-
-def value_at_entry(data: HazardData, marker: Marker) -> pd.Series:
-    """The last measurement up to entry, or the mean of several at that time."""
-    visits, values = marker.measured(data.cohort)
-    subject, time = data.cohort.visit_subject[visits], data.cohort.visit_time[visits]
-    occasion = np.cumsum((np.diff(subject, prepend=-1) != 0) | (np.diff(time, prepend=0) != 0)) - 1
-    used = np.flatnonzero(data.at_risk)
-    last = occasion[pieces_at(subject, time, used, data.entry[used], side="right")]
-    means = np.bincount(occasion, values)[last] / np.bincount(occasion)[last]
-    return pd.Series(means, name=f"{marker.name} at entry")
-
-
-def _random_effects(data: HazardData) -> list[pd.Series]:
-    fits: list[Any] = [marker for marker in data.markers if hasattr(marker, "random_effects")]
-    if not fits:
-        raise OptionError(f"split_on={RANDOM_EFFECTS!r} needs a mixed model as a marker.")
-    return [
-        column.rename(f"{fit.name} {name} effect")
-        for fit in fits
-        for name, column in fit.random_effects.reindex(data.cohort.ids[data.at_risk]).items()
-    ]
 
 
 def _binned(column: pd.Series) -> list[Variable]:
     name = str(column.name)
-    if column.isna().any():
-        ids = listing(column.index[column.isna()])
-        raise DataError(f"The censoring tree needs {name!r}, which is missing for ids {ids}.")
     if column.dtype.kind not in "fiub":
         codes, levels = pd.factorize(column, sort=True)
         # A level with under 2% of subjects could never be a leaf, and one of two is enough.

@@ -1,5 +1,6 @@
 """The window of time that the data support, with its censoring weights and risk sets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from numbers import Real
@@ -12,7 +13,7 @@ from jointsurv.survival.censoring import CensoringWeights
 from jointsurv.survival.counts import Timeline, reciprocal
 from jointsurv.survival.data import HazardData
 from jointsurv.survival.equations import require_varying
-from jointsurv.survival.risk_sets import RiskSets, risk_sets
+from jointsurv.survival.risk_sets import RiskSets
 
 # A group that is still recruiting needs this many at risk, or one death could end its curve.
 SMALLEST_OPEN_GROUP = 5
@@ -51,8 +52,13 @@ def supported_window(
     guards: Guards,
     start: float | None,
     horizon: float | None,
+    sets_of: Callable[[float, float, CensoringWeights], RiskSets],
+    every_term: bool,
 ) -> Window:
-    """The window asked for, or the longest usable one; a request beyond that is an error."""
+    """The window asked for, or the longest usable one; a request beyond that is an error.
+
+    Within it `every_term` that is averaged must vary among those at risk, or else at least one.
+    """
     cohort, used, slack = data.cohort, data.at_risk, data.cohort.tolerance
     codes, labels = groups
     line = Timeline(data.entry[used], cohort.exit_time[used], codes[used], len(labels))
@@ -73,24 +79,26 @@ def supported_window(
     end = latest if horizon is None else min(float(horizon), latest)
     if end <= begin:
         raise HorizonError(f"No usable time lies between {begin:g} and {end:g}: {limit}.")
-    sets = risk_sets(data, begin + slack, end + slack, censoring, averaged)
+    sets = sets_of(begin, end, censoring)
     require_varying([data.names[j] for j in averaged], sets.variance[:, averaged].max(axis=0) > 0)
 
     # An effect is undefined while everyone at risk has the same value.
     varying = [sets.time[sets.variance[:, term] > 0] for term in averaged]
-    flat_start = sets.time[sets.time < max(times.min() for times in varying)]
+    firsts, lasts = np.array([(times.min(), times.max()) for times in varying]).T
+    flat_start = sets.time[sets.time < (firsts.max() if every_term else firsts.min())]
     if len(flat_start):
         if start is None:
-            return supported_window(data, groups, averaged, guards, flat_start.max(), horizon)
+            later = flat_start.max(), horizon, sets_of, every_term
+            return supported_window(data, groups, averaged, guards, *later)
         raise HorizonError(
             f"start={start} is too early: an averaged term does not yet vary. The first usable "
             f"time is {_rounded(flat_start.max(), ROUND_CEILING)}."
         )
-    shortest = min(range(len(averaged)), key=lambda place: varying[place].max())
+    shortest = int(lasts.argmin() if every_term else lasts.argmax())
     if varying[shortest].max() < sets.time.max():
         latest = end = float(varying[shortest].max())
         limit = f"{data.names[averaged[shortest]]!r} no longer varies among those at risk"
-        sets = risk_sets(data, begin + slack, end + slack, censoring, averaged)
+        sets = sets_of(begin, end, censoring)
     if horizon is not None and horizon > latest + slack:
         raise HorizonError(
             f"horizon={horizon} is more than the data support: {limit}. The last usable time is "

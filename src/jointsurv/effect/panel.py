@@ -69,7 +69,8 @@ def marker_panel(
         the others over half their events. A marker that cannot reach the horizon fails.
     bootstrap : int
         Replicates, for bootstrap errors beside the influence errors. Each redoes both stages and
-        the censoring tree. One that cannot reach the horizon stops where it must.
+        the weights, by the method that the marker got. One that cannot reach the horizon stops
+        where it must.
     seed : int
     n_jobs : int, optional
         Workers, who share out the markers; -1 is one for each core. By default all cores, unless

@@ -66,7 +66,10 @@ class Analysis:
 
     def reach(self, model: str) -> tuple[float, str | None]:
         """The latest horizon that the marker supports, and what limits it."""
-        effect = self.effect(model, variance="model", extremes="keep")
+        # The likelihood takes the spline's window, which costs far less to find.
+        method = self.options.get("method", "auto")
+        method = "spline" if method in ("auto", "likelihood") else method
+        effect = self.effect(model, method=method, variance="model", extremes="keep")
         return effect.horizon, effect.limit
 
     def row(self, model: str) -> Row:
@@ -99,7 +102,7 @@ class Analysis:
             )
             try:
                 replicates = bootstrap(
-                    draw, partial(self._again, model), ESTIMATORS, self.bootstrap
+                    draw, partial(self._again, model, effect.method), ESTIMATORS, self.bootstrap
                 )
                 numbers["bootstrap_se"] = replicates.estimates.std()
                 notes += [replicates.describe()] if len(replicates.failures) else []
@@ -108,8 +111,9 @@ class Analysis:
                 notes.append(str(error))
         return Row(numbers, tuple(notes), len(self.cohort.visits) - len(visits))
 
-    def _again(self, model: str, resample: Cohort) -> pd.Series:
+    def _again(self, model: str, method: str, resample: Cohort) -> pd.Series:
         options: dict[str, Any] = {**self.options, "cluster": None, "extremes": "keep"}
+        options["method"] = method
         options = {name: regroup(value, resample) for name, value in options.items()}
         marker = mixed_model(resample, model, random=self.random)
         fit = partial(average_effect, resample, self.formula, marker=marker, variance="model")

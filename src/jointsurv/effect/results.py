@@ -1,14 +1,23 @@
 """The result of `average_effect`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from jointsurv.effect.estimators import Averaged, Root, estimate
+from jointsurv.effect.estimators import (
+    ROUGH_TIMES,
+    Averaged,
+    Root,
+    estimate,
+    events_for_a_knot,
+    is_modelled,
+)
 from jointsurv.effect.horizon import Window
+from jointsurv.effect.weights import ModelledWeights
 from jointsurv.errors import OptionError, check_count, check_option
+from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
 from jointsurv.inference.estimates import wald_table
 from jointsurv.inference.presentation import Wording
@@ -38,8 +47,13 @@ class EffectFit(HazardFit):
         Why the data support no later horizon, when the horizon was left to them.
     censoring_weights : DataFrame
         W(t) at each event time, a column for each group; NaN once a group has died out.
+    largest_weight : float
+        Of any group at an event, or under `censoring="model"` of any event.
     effective_events : float
         The number of equally weighted events that would be as informative, (Σq)²/Σq².
+    modelled : float
+        The share of the average that rests on a fitted hazard: of the events that there would
+        have been, those for which no observed event, weighted or not, stands.
     """
 
     of: list[str]
@@ -47,8 +61,10 @@ class EffectFit(HazardFit):
     knot: float | None
     limit: str | None
     censoring_weights: pd.DataFrame
+    largest_weight: float
     effective_events: float
-    root: Root
+    modelled: float
+    root: Root | None
     group_codes: Array  # each subject's censoring group, which spares a diagnostic the tree
 
     @classmethod
@@ -56,32 +72,47 @@ class EffectFit(HazardFit):
         cls, solved: Averaged, window: Window, groups: list, call: Call, notes: tuple[str, ...]
     ) -> Self:
         """The result of solved equations, with the variance that the call asks for."""
-        sets, variance = solved.at.equations.sets, call.options["variance"]
+        # Refits that check this estimate, or give its variance, keep to its method.
+        same = replace(call, options={**call.options, "method": solved.method})
+        codes = pd.Series(window.censoring.group, solved.data.cohort.ids).clip(lower=0)
+        held = {"min_events": events_for_a_knot(call.options)}
+        held |= {} if is_modelled(call.options) else {"censoring": codes, "split_on": None}
+        check = check_extremes(solved, same, (window.start, window.horizon), **held)
+        fields = cls.weighted_fields(solved, window, groups, same, call.options["variance"])
+        remarks = (*notes, *window_notes(solved, window), *_remarks(solved))
+        return cls(**{**fields, "call": call}, notes=remarks, extremes_check=check)
+
+    @classmethod
+    def weighted_fields(
+        cls, solved: Averaged, window: Window, groups: list, call: Call, variance: str | Bootstrap
+    ) -> dict[str, Any]:
+        """The fields but `notes` and `extremes_check`, from solved equations."""
+        sets, censoring = solved.at.equations.sets, solved.censoring
+        assert censoring is not None
         times = np.unique(sets.time)
-        weights = window.censoring.at(times).T
+        weights = censoring.at(times).T
         labels = pd.Index(times, name="time"), pd.Index(groups, tupleize_cols=False)
-        held = {
-            "censoring": pd.Series(window.censoring.group, solved.data.cohort.ids).clip(lower=0),
-            "split_on": None,
-        }
-        check = check_extremes(solved, call, (window.start, window.horizon), **held)
-        return cls(
+        model = censoring.model if isinstance(censoring, ModelledWeights) else None
+        return {
             **cls.shared_fields(solved, call, variance, window.start, window.horizon),
-            notes=(*_remarks(solved, window), *notes),
-            extremes_check=check,
-            of=[solved.data.names[term] for term in solved.averaged],
-            method=solved.method,
-            knot=solved.knot,
-            limit=window.limit,
-            censoring_weights=pd.DataFrame(np.where(weights > 0, weights, np.nan), *labels),
-            effective_events=float(sets.mass.sum() ** 2 / (sets.event_weight**2).sum()),
-            root=solved.root,
-            group_codes=window.censoring.group,
-        )
+            "of": [solved.data.names[term] for term in solved.averaged],
+            "method": solved.method,
+            "knot": solved.knot,
+            "limit": window.limit,
+            "censoring_weights": pd.DataFrame(np.where(weights > 0, weights, np.nan), *labels),
+            "largest_weight": float((model.own[model.failed] if model else weights).max()),
+            "effective_events": float(sets.mass.sum() ** 2 / (sets.event_weight**2).sum()),
+            "modelled": max(model.modelled, 0.0) if model else 0.0,
+            "root": solved.root,
+            "group_codes": window.censoring.group,
+        }
 
     def _solved(self) -> Averaged:
-        groups = self.group_codes, list(self.group_labels)
-        return estimate(self._data(), groups, self.call.options, self.root)[0]
+        groups, weighted = (self.group_codes, list(self.group_labels)), self.root is not None
+        options = {**self.call.options, "method": self.method if weighted else "spline"}
+        return estimate(
+            self._data(), groups, options, self.root, None if weighted else ROUGH_TIMES
+        )[0]
 
     @property
     def group_labels(self) -> pd.Index:
@@ -94,11 +125,6 @@ class EffectFit(HazardFit):
         ids = self._training().ids
         groups = pd.Categorical.from_codes(self.group_codes, self.group_labels)
         return pd.Series(groups, ids, name="censoring group")
-
-    @property
-    def largest_weight(self) -> float:
-        """The largest censoring weight of anyone at risk at an event."""
-        return float(np.nanmax(self.censoring_weights.to_numpy()))
 
     def _term(self, term: str | None) -> str:
         term = self.of[0] if term is None else term
@@ -143,20 +169,26 @@ class EffectFit(HazardFit):
     def test_constant(self) -> pd.DataFrame:
         """Wald tests that β(t) is constant, for each term whose shape was fitted to the data."""
         solved = self._solved()
-        data, equations = solved.data, solved.at.equations
-        shaped = {*data.changing, *(term for term, knots in self.root.term_knots.items() if knots)}
+        data, equations, root = solved.data, solved.at.equations, solved.root
+        shaped = {*data.changing, *(term for term, knots in root.term_knots.items() if knots)}
         shaped -= set(solved.averaged) if self.method == "scaled" else set()
-        if not shaped:
+        labels = [(data.covariates[term].steady_term, data.names[term]) for term in equations.term]
+        free, covariance = (
+            [data.names[t] for t in sorted(shaped)],
+            self._parameter_covariance(solved),
+        )
+        return self._constancy(equations.basis, labels, free, root.theta, covariance)
+
+    @staticmethod
+    def _constancy(
+        basis: Array, labels: list[tuple[str, str]], free: list[str], *fitted: Array
+    ) -> pd.DataFrame:
+        if not free:
             raise OptionError(
                 "No effect in this fit is free to change with time. method='spline' frees the "
                 "averaged terms, where their events allow it."
             )
-        labels = [(data.covariates[term].steady_term, data.names[term]) for term in equations.term]
-        changing, covariance = (
-            [data.names[t] for t in sorted(shaped)],
-            self._parameter_covariance(solved),
-        )
-        return tests_of_basis(equations.basis, labels, changing, self.root.theta, covariance)
+        return tests_of_basis(basis, labels, free, *fitted)
 
     def local_effects(self, term: str | None = None, pieces: int = 6) -> pd.DataFrame:
         """Rough estimates of β(t) in periods with equal numbers of events, to check the shape.
@@ -181,13 +213,19 @@ class EffectFit(HazardFit):
     def summary(self) -> Summary:
         """The estimates, the window, the counts, and how heavy the weights are."""
         unit = f" {self.cohort.unit}" if self.cohort is not None and self.cohort.unit else ""
-        weights = {
-            "censoring groups": self.censoring_weights.shape[1],
+        window = {"window": f"{self.start:.4g} to {self.horizon:.4g}{unit}"}
+        facts = self._method_facts()
+        if is_modelled(self.call.options):
+            facts["rests on the fitted hazard"] = f"{self.modelled:.0%} of the average"
+        return self._summary(f"Average effect ({self.method})", window, facts)
+
+    def _method_facts(self) -> dict[str, Any]:
+        groups = {"censoring groups": self.censoring_weights.shape[1]}
+        return {
+            **({"censoring": "by regression"} if is_modelled(self.call.options) else groups),
             "largest censoring weight": f"{self.largest_weight:.1f}",
             "effective events": round(self.effective_events),
         }
-        window = {"window": f"{self.start:.4g} to {self.horizon:.4g}{unit}"}
-        return self._summary(f"Average effect ({self.method})", window, weights)
 
     def plot(self, *, terms: Any = None, **options: Any) -> Any:
         """Draw each averaged effect over time with its average, and the censoring weights."""
@@ -223,18 +261,40 @@ def _local_effects(solved: Averaged, term: str, pieces: int) -> pd.DataFrame:
     )
 
 
-def _remarks(solved: Averaged, window: Window) -> list[str]:
-    """What a summary should say of the horizon, and of the shape and variance of each effect."""
+def window_notes(solved: Averaged, window: Window) -> list[str]:
+    """What a summary should say of the horizon, and of how each effect is averaged up to it."""
     notes = [f"The horizon is the last time before {window.limit}."] if window.limit else []
-    for term, shape in solved.simplified.items():
-        notes.append(f"The effect of {term} is fitted as {shape}: its events allow no more.")
-    for place, share in zip(solved.averaged, solved.share @ solved.variance.floored, strict=True):
-        term = solved.data.names[place]
+    sets = solved.at.equations.sets
+    for place in solved.averaged:
+        term, varying = solved.data.names[place], sets.time[sets.variance[:, place] > 0]
         if place in solved.data.changing:
             notes.append(f"{term} is the average of the β(t) that the formula gives it.")
+        if share := solved.share @ ((sets.time < varying.min()) | (sets.time > varying.max())):
+            notes.append(
+                f"{term} varies among those at risk only from {varying.min():.4g} to "
+                f"{varying.max():.4g}. Its effect is carried beyond that by the model, for "
+                f"{share:.0%} of its average."
+            )
+    return notes
+
+
+def _remarks(solved: Averaged) -> list[str]:
+    """What a summary should say of the shape and variance of each weighted effect."""
+    sets = solved.at.equations.sets
+    notes = [
+        f"The effect of {term} is fitted as {shape}: its events allow no more."
+        for term, shape in solved.simplified.items()
+    ]
+    if solved.tied:
+        count = len(np.unique(sets.time))
+        notes.append(f"With so many averaged terms, neighbouring events are tied at {count} times.")
+    floored = solved.variance.floored
+    if isinstance(solved.censoring, ModelledWeights):
+        floored = floored & (sets.variance[:, solved.averaged] > 0)
+    for place, share in zip(solved.averaged, solved.share @ floored, strict=True):
         if solved.method != "ipcw" and share >= 0.005:
             notes.append(
-                f"{term} barely varies in the risk sets of {share:.0%} of the weighted events; "
-                "V(t) is held at its floor there."
+                f"{solved.data.names[place]} barely varies in the risk sets of {share:.0%} of the "
+                "weighted events; V(t) is held at its floor there."
             )
     return notes

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.linalg import block_diag
+from scipy.special import log_softmax
 
 from jointsurv.latent.structure import Structure
 from jointsurv.numerics import Array
@@ -13,7 +14,12 @@ from jointsurv.numerics.differences import jacobian
 
 # Components cost half a unit of log-likelihood when their means are this many standard deviations
 # from the centre, or their log scales this far from the mean log scale.
-SHIFT_SD, LOG_SCALE_SD = 3.0, 0.5
+SHIFT_SD, LOG_SCALE_SD = 2.0, 0.35
+# Each component counts this many members more than it has.
+MEMBERS = 2.0
+# A unit of θ moves a mean by this many standard deviations, or a log scale by this much. The
+# likelihood is far from quadratic in them, and the search's longest step is then a safe one.
+STRIDE = 0.03
 
 
 class Classes(Protocol):
@@ -89,17 +95,25 @@ class Components:
     def _factor(self) -> Array:
         return np.flatnonzero(self.model.entries[1] > 0)
 
+    @cached_property
+    def _units(self) -> Array:
+        """From a component's entries of θ to its mean and log scale."""
+        return STRIDE * block_diag(np.linalg.inv(self.whitening), 1.0)
+
     def parts(self, theta: Array) -> tuple[Array, Array, Array]:
         """Each component's centred mean, its centred log scale and its probability."""
         rest = np.zeros((self.count, self.model.n_random + 2))
         rest[1:, :-1] = theta[self.model.size : 1 - self.count].reshape(self.count - 1, -1)
+        rest[:, :-1] = rest[:, :-1] @ self._units.T
         rest[1:, -1] = theta[1 - self.count :]
-        shares = softmax(rest[:, -1])
-        return rest[:, :-2] - shares @ rest[:, :-2], rest[:, -2] - rest[:, -2].mean(), shares
+        # This runs for every difference in a Hessian, and scipy's softmax takes four times as long.
+        odds = np.exp(rest[:, -1] - rest[:, -1].max())
+        shares, log_scales = odds / odds.sum(), rest[:, -2] - rest[:, -2].sum() / self.count
+        return rest[:, :-2] - shares @ rest[:, :-2], log_scales, shares
 
     def expand(self, theta: Array) -> Array:
         means, log_scales, _ = self.parts(theta)
-        parameters = np.tile(theta[: self.model.size], (self.count, 1))
+        parameters = theta[None, : self.model.size].repeat(self.count, axis=0)
         parameters[:, self.model.mean_places] = means
         parameters[:, self._factor] *= np.exp(log_scales)[:, None]
         return parameters
@@ -109,7 +123,7 @@ class Components:
         squares = np.sum((means @ self.whitening.T / SHIFT_SD) ** 2)
         squares += np.sum((log_scales / LOG_SCALE_SD) ** 2)
         log_shares = log_softmax(np.r_[0, theta[1 - self.count :]])
-        return float(squares / 2 - (log_shares + np.log(self.count)).sum())
+        return float(squares / 2 - MEMBERS * (log_shares + np.log(self.count)).sum())
 
     def pullback(self, theta: Array, gradients: Array) -> Array:
         means, log_scales, shares = self.parts(theta)
@@ -122,11 +136,14 @@ class Components:
         total = of_means.sum(axis=0)
         of_scales = scales * (gradients[:, self._factor] @ theta[self._factor])
         of_scales -= log_scales / LOG_SCALE_SD**2
-        of_odds = 1 - self.count * shares - shares * (means @ total)
-        rest = np.column_stack([of_means - np.outer(shares, total), of_scales - of_scales.mean()])
-        return np.r_[own, rest[1:].ravel(), of_odds[1:]]
+        of_odds = MEMBERS * (1 - self.count * shares) - shares * (means @ total)
+        rest = np.column_stack(
+            [of_means - np.outer(shares, total), of_scales - of_scales.sum() / self.count]
+        )
+        return np.concatenate([own, (rest[1:] @ self._units).ravel(), of_odds[1:]])
 
-    def start(self, parameters: Array, means: Array) -> Array:
-        """θ for components of equal size and scale around these means, a row each."""
+    def start(self, parameters: Array, means: Array, sizes: Array) -> Array:
+        """θ for components of these sizes and of equal scale around these means, a row each."""
         rest = np.column_stack([means - means[0], np.zeros(self.count)])
-        return np.r_[parameters, rest[1:].ravel(), np.zeros(self.count - 1)]
+        rest = np.linalg.solve(self._units, rest.T).T
+        return np.r_[parameters, rest[1:].ravel(), np.log(sizes[1:] / sizes[0])]

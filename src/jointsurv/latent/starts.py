@@ -19,6 +19,8 @@ from jointsurv.numerics.linalg import require_independent
 from jointsurv.numerics.solvers import minimize
 
 EM_STEPS, LLOYD_STEPS = 8, 10
+# Components start this far towards the centres of groups that overlap in truth.
+SEPARATION = 0.8
 TIME_NODES = 2
 # The information that every term keeps, however its coefficient moves, unless it runs off.
 RUNAWAY = 1e-5
@@ -79,8 +81,17 @@ def split(
     # A ridge lets a mean leave the line to which a singular covariance would hold it.
     whitening = np.linalg.inv(np.linalg.cholesky(covariance + np.diag(1e-2 * sd**2)))
     classes, narrower = Components(model, count, whitening), parameters.copy()
-    narrower[np.flatnonzero(model.entries[1] > 0)] *= 0.8
-    return classes, classes.start(narrower, centres * sd)
+    # The components share out the covariance that their means leave, so the mixture starts as
+    # wide as the normal was.
+    means, shares = (centres - weights @ points / weights.sum()) * sd, members.sum(axis=1) + 1
+    means *= SEPARATION
+    left = covariance - (means.T * shares / shares.sum()) @ means
+    variances, axes = np.linalg.eigh(left / np.outer(sd, sd))
+    root = sd[:, None] * axes * np.sqrt(np.maximum(variances, 1e-4 * abs(variances).max()))
+    matrix = model.matrix(parameters)
+    matrix[model.random_rows, 1:] = np.linalg.cholesky(root @ root.T)
+    narrower[: model.n_entries] = matrix[model.entries]
+    return classes, classes.start(narrower, means, shares)
 
 
 def two_stage(

@@ -195,6 +195,17 @@ class LatentPredictor:
             effects[pieces] = at.mean[:, 1:] @ root.T
         return effects
 
+    @property
+    def covariances(self) -> Array:
+        """For each piece, the posterior covariance of the standardised random effects."""
+        size = self.solution.structure.n_random
+        covariances = np.empty((len(self.rows), size, size))
+        for pieces, at in self._posteriors():
+            covariances[pieces] = (at.second_moment - at.mean[..., None] * at.mean[:, None])[
+                :, 1:, 1:
+            ]
+        return covariances
+
     def pullback(self, of_effects: Array) -> tuple[Array, Array]:
         """From a gradient in `effects` (effect, estimate, piece) to none in α and one in θ."""
         model, theta = self.solution.structure, self.solution.theta

@@ -7,6 +7,7 @@ from jointsurv.simulate.classes import JointClasses, OnePopulation
 from jointsurv.simulate.clustering import TrajectoryCase, TrajectoryChallenge, agreement
 from jointsurv.simulate.dating import MacsMasking, SwissLikeDesign, TaffeMayDesign, ThresholdDesign
 from jointsurv.simulate.design import Design
+from jointsurv.simulate.hard import hard_design
 from jointsurv.simulate.hicdep import hicdep_tables
 from jointsurv.simulate.intervals import IntervalDesign, interval_design
 from jointsurv.simulate.joint import JointDesign, joint_design
@@ -42,6 +43,7 @@ __all__ = [
     "TrialDesign",
     "adnimerge",
     "agreement",
+    "hard_design",
     "hicdep_tables",
     "interval_design",
     "irregular_visits",

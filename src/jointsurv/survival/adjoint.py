@@ -15,6 +15,8 @@ from jointsurv.numerics.linalg import sum_by
 from jointsurv.survival.equations import Evaluation
 from jointsurv.survival.risk_sets import RiskSets
 
+BLOCK_SIZE = 1_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Sensitivity:
@@ -63,8 +65,11 @@ def _with_gradient(forms: Array, slopes: Array, traced: Array) -> Array:
 
 def _at_events(sets: RiskSets, forms: Array, weight: Array) -> Array:
     features = sets.event_features[:, : sets.members.lead] * weight[:, None]
-    flat = forms.reshape(*forms.shape[:2], -1)[sets.event_set]
-    return (features[:, None] @ flat).reshape(len(features), *forms.shape[2:])
+    flat = forms.reshape(*forms.shape[:2], -1)
+    size = max(1, BLOCK_SIZE // flat[0].size)
+    blocks = (slice(first, first + size) for first in range(0, len(features), size))
+    products = [features[own, None] @ flat[sets.event_set[own]] for own in blocks]
+    return np.concatenate(products).reshape(len(features), *forms.shape[2:])
 
 
 def _by_group(sets: RiskSets, of_events: Array) -> Array:

@@ -1,9 +1,29 @@
 """Censoring weights from Kaplan–Meier curves, and their derivative in the subjects' weights."""
 
+from typing import Protocol, TypeAlias
+
 import numpy as np
 
 from jointsurv.numerics import Array
 from jointsurv.survival.counts import Timeline, reciprocal
+
+# Some subjects, a time for each, and a gradient in their log weights then, by estimate.
+OfMembers: TypeAlias = tuple[Array, Array, Array]
+
+
+class Weights(Protocol):
+    """What the risk sets ask of censoring weights. `group` numbers each subject's."""
+
+    group: Array
+
+    def at(self, times: Array) -> Array:
+        """The weights at some times of follow-up, group by time."""
+
+    def relative(self, subjects: Array, times: Array) -> Array:
+        """The factor by which some subjects' weights differ from their group's."""
+
+    def pullback(self, times: Array, gradient: Array, members: OfMembers | None = None) -> Array:
+        """From gradients in the logarithms of those two to one in each subject's weight."""
 
 
 class CensoringWeights:
@@ -44,7 +64,11 @@ class CensoringWeights:
         """The weights at some times of follow-up, group by time."""
         return self.values.take(np.searchsorted(self.timeline.times, times), axis=1)
 
-    def pullback(self, times: Array, gradient: Array) -> Array:
+    def relative(self, subjects: Array, times: Array) -> Array:
+        """The members of a group share its weight."""
+        return np.ones(len(subjects))
+
+    def pullback(self, times: Array, gradient: Array, members: OfMembers | None = None) -> Array:
         """From a gradient in log W (group, time, estimate) to one in each subject's weight."""
         line = self.timeline
         position = np.searchsorted(line.times, times)

@@ -24,6 +24,7 @@ from jointsurv.survival.data import HazardData, data_of_call, settled_options
 from jointsurv.survival.equations import Equations, Evaluation, solve
 from jointsurv.survival.guard import check_extremes, naming_extremes
 from jointsurv.survival.influence import Solved
+from jointsurv.survival.noise import attenuation
 from jointsurv.survival.results import HazardFit
 from jointsurv.survival.risk_sets import risk_sets
 from jointsurv.survival.variance import read_variance
@@ -322,4 +323,32 @@ class CoxFit(Saveable, HazardFit):
         """The log hazard ratios, and the counts of subjects and events used."""
         limited = any(self.call.options[name] is not None for name in ("start", "horizon"))
         window = {"window": f"{self.start:.4g} to {self.horizon:.4g}"} if limited else {}
-        return self._summary("Cox model", window, {"log partial likelihood": f"{self.loglik:.2f}"})
+        fitted = {"log partial likelihood": f"{self.loglik:.2f}"}
+        summary = self._summary("Cox model", window, fitted)
+        return replace(summary, notes=(*summary.notes, *self._attenuation_notes()))
+
+    @property
+    def attenuation(self) -> float:
+        """Roughly, the share by which noise in the predicted markers shrinks their coefficients.
+
+        It assumes normal random effects, and is zero without a mixed model.
+        """
+        return attenuation(self._solved())
+
+    def _attenuation_notes(self) -> list[str]:
+        modelled = np.array([c.marker is not None and not c.observed for c in self.terms.columns])
+        if (
+            self.cohort is None
+            or not modelled.any()
+            or self.call.options["predict_from"] != "history"
+        ):
+            return []
+        share = self.attenuation
+        shifts = (self.coef.abs() / self.se * share / (1 - share))[modelled]
+        if not shifts.max() > 0.5:
+            return []
+        return [
+            f"Noise in the predicted marker probably shrinks the coefficient of {shifts.idxmax()} "
+            f"by about {share:.0%}, or {shifts.max():.1f} standard errors. "
+            "joint_model allows for it."
+        ]

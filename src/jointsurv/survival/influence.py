@@ -10,7 +10,7 @@ from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import sum_by
 from jointsurv.numerics.solvers import Convergence
 from jointsurv.survival.adjoint import Sensitivity, set_multipliers, through_residuals
-from jointsurv.survival.censoring import CensoringWeights
+from jointsurv.survival.censoring import Weights
 from jointsurv.survival.data import HazardData
 from jointsurv.survival.equations import Evaluation
 
@@ -52,7 +52,7 @@ class Solved:
     data: HazardData
     at: Evaluation
     convergence: Convergence
-    censoring: CensoringWeights | None = None
+    censoring: Weights | None = None
 
     @property
     def names(self) -> list[str]:
@@ -92,7 +92,9 @@ class Solved:
         }
         if self.censoring is not None:
             of_weights = np.sum([route.censoring for route in routes.values()], axis=0)
-            rest = self.censoring.pullback(sets.time, of_weights)
+            of_members = np.asarray(sum(route.members for route in routes.values()))
+            members = sets.subject, sets.time[sets.members.hi - 1], of_members
+            rest = self.censoring.pullback(sets.time, of_weights, members)
             parts = {RISK_SETS: parts.pop(RISK_SETS), CENSORING: rest, **parts}
         of_features = np.asarray(sum(route.features for route in routes.values()))
         for marker in range(len(self.data.markers)):

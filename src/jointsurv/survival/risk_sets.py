@@ -19,7 +19,7 @@ from jointsurv.errors import NoEventsError
 from jointsurv.numerics import Array
 from jointsurv.numerics.exponential import LARGEST_EXPONENT
 from jointsurv.survival import kernels
-from jointsurv.survival.censoring import CensoringWeights
+from jointsurv.survival.censoring import Weights
 from jointsurv.survival.data import HazardData
 from jointsurv.survival.factored import changing_moments, changing_totals
 
@@ -213,20 +213,29 @@ def risk_sets(
     data: HazardData,
     start: float = -np.inf,
     horizon: float = np.inf,
-    censoring: CensoringWeights | None = None,
+    censoring: Weights | None = None,
     changing: Iterable[int] = (),
+    grid: Array | None = None,
 ) -> RiskSets:
-    """The risk sets of the events in (start, horizon], for effects of which some are `changing`."""
+    """The risk sets of the events in (start, horizon], for effects of which some are `changing`.
+
+    A `grid` lists some of the event times, the last included. Each event is then tied at the next.
+    """
     cohort, spells = data.cohort, data.spells
     is_event = data.event & (cohort.exit_time > start) & (cohort.exit_time <= horizon)
     if not is_event.any():
         raise NoEventsError(f"There is no event between times {start:g} and {horizon:g}.")
-    times = np.unique(cohort.exit_time[is_event])
+    times, exit = np.unique(cohort.exit_time[is_event]), cohort.exit_time
+    if grid is not None:
+        times, exit = grid, exit.copy()
+        exit[is_event] = grid[np.searchsorted(grid, exit[is_event])]
+        final = spells.stop == cohort.exit_time[spells.subject]
+        spells = replace(spells, stop=np.where(final, exit[spells.subject], spells.stop))
 
     def key(subject: Array, time: Array) -> Array:
         return data.stratum[subject] * (len(times) + 1) + np.searchsorted(times, time, "right")
 
-    keys = np.unique(key(np.flatnonzero(is_event), cohort.exit_time[is_event]))
+    keys = np.unique(key(np.flatnonzero(is_event), exit[is_event]))
     stratum, rank = np.divmod(keys, len(times) + 1)
     time = times[rank - 1]
     lo, hi = key(spells.subject, spells.start), key(spells.subject, spells.stop)
@@ -241,7 +250,7 @@ def risk_sets(
             censoring.group[spells.subject[spell]], np.arange(len(weights) + 1)
         )
     subject, lo, hi = spells.subject[spell], lo[spell], hi[spell]
-    ending = np.flatnonzero(is_event[subject] & (spells.stop[spell] == cohort.exit_time[subject]))
+    ending = np.flatnonzero(is_event[subject] & (spells.stop[spell] == exit[subject]))
     ending = ending[np.argsort(hi[ending], kind="stable")]
     is_followed = np.arange(len(data.names)) < len(data.paths)
     is_followed[[*changing, *data.changing]] = True
@@ -250,11 +259,13 @@ def risk_sets(
     pooled = np.flatnonzero(~is_followed)
     mean_offset = 0.0 if data.offset is None else float(data.offset[subject].mean())
     offset = None if data.offset is None else data.offset[subject] - mean_offset
-    lead = len(owner) - len(pooled)
+    lead, weight = len(owner) - len(pooled), cohort.weights[subject]
+    if censoring is not None:
+        weight = weight * censoring.relative(subject, time[hi - 1])
     return RiskSets(
         time,
         stratum,
-        Members(features, lead, cohort.weights[subject], lo, hi, bounds, weights, offset),
+        Members(features, lead, weight, lo, hi, bounds, weights, offset),
         subject,
         spell,
         np.flatnonzero(is_followed),

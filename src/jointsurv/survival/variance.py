@@ -30,14 +30,15 @@ def covariance_of(
 ) -> tuple[Array, Replicates | None]:
     """The covariance of the estimates, with the bootstrap's replicates if there are any."""
     if isinstance(variance, Bootstrap):
-        replicates = _replicate(solved, call, variance)
+        replicates = replicate(solved, call, variance)
         return replicates.estimates.cov().to_numpy(), replicates
     if variance == "model":
         return solved.gradient.T @ solved.at.model_covariance @ solved.gradient, None
     return solved.influence.covariance(RISK_SETS if variance == "sandwich" else None), None
 
 
-def _replicate(solved: Solved, call: Call, settings: Bootstrap) -> Replicates:
+def replicate(solved: Solved, call: Call, settings: Bootstrap) -> Replicates:
+    """The bootstrap's estimates, from repeating `call` on each new cohort."""
     data = solved.data
     draw: Callable[[np.random.Generator], Any] = partial(
         resample_clusters, data.cohort, data.cluster
