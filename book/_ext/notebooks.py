@@ -70,6 +70,13 @@ class Translator:
             return self.numbers[f"equation-{target}"]
         return self.numbers.get(target) or f"*{self.titles[target]}*"
 
+    def role_or_target(self, match: re.Match) -> str:
+        try:
+            return self.role(match)
+        except KeyError:
+            # Sphinx has warned of it, and will list the book's other faults if the build goes on.
+            return match[2]
+
     def heading(self, match: re.Match) -> str:
         kind, argument, options = match.groups()
         if label := re.search(r":(?:label|name): (\S+)", options):
@@ -89,7 +96,7 @@ class Translator:
             part = CLOSING.sub("", OPENING.sub(self.heading, part))
             part = re.sub(r"(?m)^\$\$ \((\S+)\)$", self.equation, part)
             part = DEFINITION.sub(r"**\1**\\\n\2", part)
-            parts[index] = ROLE.sub(self.role, part)
+            parts[index] = ROLE.sub(self.role_or_target, part)
         return re.sub(r"\n{3,}", "\n\n", "".join(parts)).strip()
 
 
@@ -114,7 +121,7 @@ def rewrite(path: Path, translator: Translator) -> None:
         if cell.source:
             cells.append(cell)
         if figure := cell.metadata.get("mystnb", {}).get("figure"):
-            caption = f"**{translator.numbers[figure['name']]}.** {figure['caption']}"
+            caption = f"**{{numref}}`{figure['name']}`.** {figure['caption']}"
             cells.append(nbformat.v4.new_markdown_cell(translator.plain(caption)))
     notebook.cells = cells
     notebook.metadata.kernelspec["language"] = "python"

@@ -14,6 +14,7 @@ from sphinx_proof.nodes import algorithm_node, proposition_node
 
 # In ems of a table's type: the width of the text, and the space around each column.
 LINE, PADDING = 50, 1.0
+TEXT_PIXELS = 790
 API = "book/appendices/api"
 WIDTHS = {**dict.fromkeys("0123456789", 0.51), **dict.fromkeys(" \u00a0.,:()/fijlrt", 0.32)}
 
@@ -155,8 +156,10 @@ class LayOut(SphinxPostTransform):
         for box in self.all(proposition_node) + self.all(algorithm_node):
             surround(box, r"\par\medskip\begin{minipage}{\linewidth}", r"\end{minipage}\medskip")
         for image in self.all(nodes.image):
-            # Figures are drawn as wide as the text.
-            image["width"] = "100%"
+            # Most figures are drawn as wide as the text. A narrower one keeps its type's size.
+            pixels = str(image.get("width", ""))
+            share = int(pixels) / TEXT_PIXELS if pixels.isdigit() else 1
+            image["width"] = f"{min(share, 1):.0%}"
         for output in self.all(nodes.container):
             # An output's frame would leave a blank where its figure or table floated from.
             floats = output.next_node(nodes.figure) or output.next_node(nodes.title)
