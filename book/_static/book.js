@@ -80,7 +80,7 @@
 
   function startSlider(slider) {
     const frames = all("img", slider);
-    const stills = all("img", slider.parentNode).find((image) => !frames.includes(image));
+    const stills = all("img", slider.closest("figure, .cell_output")).find((image) => !frames.includes(image));
     const input = make("input", { type: "range", min: 0, max: frames.length - 1, value: 0 });
     const label = make("label", { textContent: slider.dataset.label });
     const output = make("output");
@@ -91,6 +91,7 @@
     input.oninput();
     label.append(input, output);
     slider.append(label);
+    slider.style.width = stills.style.width;
     slider.hidden = false;
     stills.classList.add("stills");
   }
