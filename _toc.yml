@@ -26,6 +26,7 @@ parts:
       - file: book/effects/simulation
       - file: book/effects/influence-functions
       - file: book/effects/variance-simulation
+      - file: book/effects/noisy-markers
   - caption: Trajectory clustering
     numbered: 2
     chapters:

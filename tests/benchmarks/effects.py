@@ -30,7 +30,7 @@ def cohort_of(n, whole_days=False):
 
 def jobs(cohort):
     marker = js.mixed_model(cohort, "marker ~ time")
-    effect = partial(js.average_effect, cohort, "trt + age", marker=marker)
+    effect = partial(js.average_effect, cohort, "trt + age", marker=marker, method="spline")
 
     # Each call gets a marker that has not yet worked out its own influence or extreme values.
     def fresh(call, **options):
@@ -45,6 +45,7 @@ def jobs(cohort):
         "cox, marker": (partial(fresh, cox), "coxph tt()"),
         "cox, marker, model variance": (partial(cox, variance="model"), "coxph tt()"),
         "average_effect": (partial(fresh, effect), "coxph tt()"),
+        "average_effect, likelihood": (partial(fresh, effect, method="likelihood"), "lmer"),
         "average_effect, model variance": (partial(effect, variance="model"), "coxph tt()"),
     }
 
@@ -76,6 +77,29 @@ def scale(n):
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GiB")
 
 
+def likelihood_scale(n):
+    cohort = cohort_of(n)
+    seconds = python_seconds(jobs(cohort)["average_effect, likelihood"][0], repeats=1)
+    print(f"likelihood, continuous times   {seconds:6.2f} s")
+
+
+def many_covariates(n=60_000, count=50):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(n, count))).add_prefix("x")
+    formula = " + ".join(table)
+    failure = rng.exponential(np.exp(-0.5 * table["x0"]))
+    censoring = rng.exponential(0.6 * np.exp(0.3 * table["x1"]))
+    table = table.assign(exit=np.minimum(failure, censoring), event=failure < censoring)
+    seconds = python_seconds(
+        partial(js.average_effect, js.Cohort(subjects=table), formula), repeats=1
+    )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{count} covariates, {n:,} subjects: {seconds:.1f} s, peak memory {peak:.2f} GiB")
+
+
 if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        many_covariates()  # first, so that the peak is its own
     for size in map(int, sys.argv[1:] or (800, 8000, 100_000)):
-        scale(size) if size > 20_000 else compare(size)
+        for job in (scale, likelihood_scale) if size > 20_000 else (compare,):
+            job(size)

@@ -15,7 +15,7 @@ from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.inference.call import Call
 from jointsurv.longitudinal.paths import Markers
 from jointsurv.survival.data import data_of_call, settled_options
-from jointsurv.survival.guard import naming_extremes
+from jointsurv.survival.guard import check_extremes, naming_extremes
 from jointsurv.survival.variance import read_variance
 
 
@@ -133,6 +133,9 @@ def average_effect(
             solved = None if pilot.tied else pilot
             needed, reason = choose(pilot) if method == "auto" else (True, None)
             if needed:
+                # A wild value is caught far sooner in two stages than by a likelihood that fails.
+                rough = Call(average_effect, weighted)
+                check_extremes(pilot, rough, (window.start, window.horizon))
                 try:
                     joint = joint_average(pilot, (window.start, window.horizon), options)
                 except (FitError, DataError) as error:

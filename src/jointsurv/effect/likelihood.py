@@ -150,13 +150,11 @@ def joint_average(
     cause = cohort.cause_status(options["cause"]) - 1
     markers, notes = widened(pilot.data)
     problem, terms = _problem(pilot, markers, cause, start, end, options)
-    for components in (COMPONENTS, 2, 1):
-        try:
-            classes, optimum = estimate(problem, components)
-            break
-        except ConvergenceError:
-            if components == 1:
-                raise
+    try:
+        classes, optimum = estimate(problem, COMPONENTS)
+    except ConvergenceError:
+        classes, optimum = estimate(problem)
+        notes += ("A mixture of normals did not converge, so the random effects are normal.",)
     model, data, theta = problem.form.structure, problem.data, optimum.theta
     coefficients = model.hazard_coefficients(theta, cause)
     # The coefficients are linear in each parameter, so a unit step gives their derivative.

@@ -13,6 +13,7 @@ from jointsurv.inference.call import Call
 from jointsurv.longitudinal.extremes import (
     REMEDIES,
     ExtremesCheck,
+    ExtremesError,
     describe_extremes,
     guard_extremes,
 )
@@ -26,6 +27,8 @@ def naming_extremes(markers: Sequence[Marker], extremes: str) -> Iterator[None]:
     """Add the markers' extreme measurements to the message of a fit that fails."""
     try:
         yield
+    except ExtremesError:
+        raise
     except FitError as error:
         if extremes == "error" and (named := describe_extremes(markers)):
             error.args = (f"{error} {named} {REMEDIES}",)
