@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from bookext import restricted_data
 from docutils import nodes
-from solutions import as_published
+from solutions import as_published, pdf_stem
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
@@ -57,7 +57,7 @@ def ship(app: Sphinx) -> None:
     for stale in [*site.glob("jointsurv*.pdf"), *site.glob(ARCHIVE)]:
         stale.unlink()
     files = {}
-    pdf = (site.parent / "latex" / app.config.latex_documents[0][1]).with_suffix(".pdf")
+    pdf = site.parent / "latex" / f"{pdf_stem()}.pdf"
     if pdf.exists():
         shutil.copy(pdf, site)
         files["PDF"] = pdf.name

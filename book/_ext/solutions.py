@@ -24,6 +24,11 @@ def for_instructor() -> bool:
     return os.environ.get("JOINTSURV_SOLUTIONS") == "1"
 
 
+def pdf_stem() -> str:
+    # With one name for both, a later build of the public site would offer the instructor's PDF.
+    return "jointsurv-instructor" if for_instructor() else "jointsurv"
+
+
 def unseen_cells(solution: re.Match) -> str:
     return "\n".join(
         f"{fence}{{code-cell}} python\n:tags: [remove-cell, {TAG}]\n\n{code}{fence}\n"
@@ -51,9 +56,8 @@ def name_edition(app: Sphinx, config: Config) -> None:
         config.html_theme_options = {"announcement": EDITION, **config.html_theme_options}
         config.latex_elements = {"releasename": EDITION, **config.latex_elements}
         config.release = " "
-        # Under the usual name, a later build of the public site would offer this PDF.
-        ((start, name, *rest),) = config.latex_documents
-        config.latex_documents = [(start, name.replace(".tex", "-instructor.tex"), *rest)]
+        ((start, _, *rest),) = config.latex_documents
+        config.latex_documents = [(start, f"{pdf_stem()}.tex", *rest)]
 
 
 def setup(app: Sphinx) -> dict[str, bool]:

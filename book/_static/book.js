@@ -105,6 +105,7 @@
   });
 
   addEventListener("load", async () => {
+    if (!document.querySelector("article")) return;
     await window.MathJax?.startup?.promise;
     await document.fonts.ready;
     // The column changes size when the window does, and when a folded box opens.

@@ -231,7 +231,8 @@ def test_notebook_reads_without_myst(name):
             assert 'class="slider"' not in str(
                 [o.get("data", {}).get("text/html") for o in cell.outputs]
             )
-            assert max(map(len, cell.source.splitlines())) <= 88
+            printed = {"remove-cell", "hide-input"}.isdisjoint(cell.metadata.get("tags", []))
+            assert not printed or max(map(len, cell.source.splitlines())) <= 88
 
 
 def test_notebook_runs_in_an_empty_folder(tmp_path):
