@@ -59,3 +59,8 @@ def test_the_derivatives_in_a_dispersion(size):
     assert_allclose(at[0], (above[0] - below[0]) / 2e-3, rtol=1e-5, atol=1e-9)
     assert_allclose(at[1], (below[1] - above[1]) / 2e-3, rtol=1e-5, atol=1e-9)
     assert_allclose(at[2], (down[0] - up[0]) / 2e-3, rtol=1e-5, atol=1e-9)
+
+
+def test_a_huge_mean_is_never_likely():
+    value = densities.NegativeBinomial()(np.full((4, 1), 1e4), COUNTS, 0.0)[0]
+    assert (value < -5e3).all()

@@ -322,3 +322,15 @@ def test_units_and_order_do_not_matter_to_a_censored_t_marker(pbc, scale, days, 
     table, unit = pbc.visits[pbc.visits["id"] < 60], 365.25 if days else 1
     moved = fit(table.sample(frac=1, random_state=seed), scale, unit)
     assert_allclose(moved.coef * [1, unit] / scale, fit(table, 1, 1).coef, rtol=1e-4)
+
+
+def test_counts_with_no_extra_variance_give_the_poisson_joint_model():
+    counts = js.simulate.SimulatedMarker(family="poisson", intercept=-1)
+    for seed in range(3):
+        cohort = js.simulate.markers_design({"y": counts}, n=200, baseline=0.2).sample(seed)
+        poisson, wider = (
+            js.joint_model(cohort, marker=js.mixed_model(cohort, "y ~ time", family=family))
+            for family in ("poisson", "negative_binomial")
+        )
+        assert (abs(wider.coef - poisson.coef) < 0.3 * poisson.se).all()
+        assert wider.loglik > poisson.loglik - 0.03

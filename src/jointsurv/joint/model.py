@@ -11,6 +11,7 @@ import pandas as pd
 from jointsurv.cohort.cohort import Cohort, require_cohort
 from jointsurv.cohort.groups import Grouping
 from jointsurv.errors import (
+    ConvergenceError,
     FitError,
     FormulaError,
     OptionError,
@@ -35,6 +36,10 @@ from jointsurv.survival.guard import naming_extremes
 
 MOST_RANDOM, MOST_COMPONENTS = 12, 6
 VARIANCES = ("model", "profile", "sandwich", "bootstrap")
+FROM_ZERO = (
+    "A Weibull hazard carries the paths back to time zero, before anyone was seen; "
+    "baseline='spline' starts at the earliest entry."
+)
 Associations: TypeAlias = str | Sequence[str]
 
 
@@ -90,7 +95,8 @@ def joint_model(
         constant between knots; or a mass at each of at most 2,000 distinct event times. Under
         delayed entry a Weibull hazard runs from time zero, and the others from the earliest
         entry, so that their marker model describes those who were event-free then. The spline is
-        then in log(t + c), where c is the time from the earliest entry to the median one.
+        then in log(t + c), where c is the time from the earliest entry to the median one,
+        or if longer half the median interval within which events are known.
     knots : int, list of times, or a mapping of these by cause, optional
         The interior knots, or how many to place at quantiles of the event times. By default one
         for every 30 events, up to three, for a spline, and one for every 12, up to seven, for
@@ -145,7 +151,12 @@ def joint_model(
             strata=strata,
             shifted=shifted,
         )
-        classes, optimum = estimate(problem, components, tick)
+        try:
+            classes, optimum = estimate(problem, components, tick)
+        except ConvergenceError as error:
+            if problem.form.start < cohort.entry_time.min():
+                error.args = (f"{error} {FROM_ZERO}",)
+            raise
     fit = JointFit.of(call, cohort, problem.form, classes, optimum, clusters)
     fit = replace(fit, notes=notes, extremes_check=_guard(fit, problem, optimum))
     if not isinstance(variance, Bootstrap):

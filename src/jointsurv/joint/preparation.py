@@ -110,6 +110,12 @@ def baselines_of(
             "baseline, such as 'piecewise', or cohort.with_exact_times()."
         )
     middle = (cohort.event_after_time + cohort.exit_time) / 2
+    # When few are watched at the start, a hazard free to soar there could explain any selection
+    # among late entrants, and nothing holds it before the first visits that can find an event. The
+    # shift takes that freedom away, and is zero with exact times and one time of entry.
+    unseen = (cohort.exit_time - middle)[cohort.status > 0]
+    shift = float(np.median(cohort.entry_time) - cohort.entry_time.min())
+    shift = max(shift, float(np.median(unseen)) if len(unseen) else 0.0)
     baselines = []
     panels: list[Baseline] = []
     for status, (cause, own) in enumerate(zip(cohort.causes, knots, strict=True), start=1):
@@ -125,16 +131,12 @@ def baselines_of(
                 "has no estimate. Merge it with another."
             )
         baselines.append(
-            tuple(
-                build_baseline(kind, own, times, cohort.entry_time, cause) for times in by_stratum
-            )
+            tuple(build_baseline(kind, own, times, shift, cause) for times in by_stratum)
         )
         # A smooth baseline needs no panel's edge at a knot, so many strata share the pooled ones.
         pooled = len(labels) > 1 and kind in ("spline", "weibull")
         panels += (
-            [build_baseline(kind, own, middle[events], cohort.entry_time, cause)]
-            if pooled
-            else baselines[-1]
+            [build_baseline(kind, own, middle[events], shift, cause)] if pooled else baselines[-1]
         )
     if (size := sum(each.size for own in baselines for each in own)) > MOST_MASSES:
         raise OptionError(

@@ -68,8 +68,8 @@ class Steps:
 Baseline: TypeAlias = LogSpline | Steps
 
 
-def build_baseline(kind: str, knots: Any, events: Array, entry: Array, cause: str) -> Baseline:
-    """The baseline of one cause, given the times of its events and everyone's entry."""
+def build_baseline(kind: str, knots: Any, events: Array, shift: float, cause: str) -> Baseline:
+    """The baseline of one cause, given the times of its events and a spline's `shift`."""
     distinct, counts = np.unique(events, return_counts=True)
     if kind == "breslow":
         return Steps(distinct, counts)
@@ -94,9 +94,6 @@ def build_baseline(kind: str, knots: Any, events: Array, entry: Array, cause: st
             f"{ends[0]:.4g}, and the last, at {ends[1]:.4g}."
         )
     breaks = interior if len(interior) else np.median(events, keepdims=True)
-    # When few are watched at the start, a hazard free to soar there could explain any selection
-    # among the late entrants. The shift takes that freedom away, and is zero without them.
-    shift = float(np.median(entry) - entry.min())
     return LogSpline(np.r_[ends[0], interior, ends[1]], breaks, shift)
 
 

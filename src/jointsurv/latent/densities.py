@@ -46,7 +46,7 @@ class Poisson(Density):
 def _logistic(eta: Array) -> tuple[Array, Array]:
     """log F(η) and 1 - F(η), for the logistic F."""
     odds = np.exp(np.minimum(-eta, kernels.LARGEST_LOG))
-    return -np.log1p(odds), odds / (1 + odds)
+    return np.minimum(eta, -np.log1p(odds)), odds / (1 + odds)
 
 
 class Logit(Density):

@@ -13,6 +13,7 @@ from jointsurv.latent.posterior import Laplace
 from jointsurv.latent.rules import Ladder, Rule, departures
 from jointsurv.latent.structure import Structure
 from jointsurv.numerics import Array
+from jointsurv.numerics.linalg import variances_of
 from jointsurv.numerics.solvers import Convergence, minimize
 
 # A rule is fine enough when no estimate is this many standard errors from the last rule's.
@@ -44,12 +45,17 @@ class Optimum:
     rule: Rule
     convergence: Convergence
 
+    @property
+    def information(self) -> Array:
+        """The information on the free parameters."""
+        assert self.at.information is not None
+        return self.at.information[np.ix_(self.free, self.free)]
+
     @cached_property
     def inverse(self) -> Array:
         """The inverse information, with zeros for the parameters that are held still."""
-        assert self.at.information is not None
-        inverse, free = np.zeros_like(self.at.information), np.ix_(self.free, self.free)
-        inverse[free] = _inverse(self.at.information[free])
+        inverse = np.zeros((len(self.theta),) * 2)
+        inverse[np.ix_(self.free, self.free)] = _inverse(self.information)
         return inverse
 
 
@@ -200,8 +206,8 @@ def maximise(
             Optimum(found, free, search.last, rule, record),
             failures + (not record.converged),
         )
-        se = np.sqrt(np.diag(optimum.inverse))
-        shifts = np.abs(found - theta) / np.where(se > 0, se, np.inf)
+        shifts = np.zeros(len(theta))
+        shifts[free] = np.abs(found - theta)[free] / np.sqrt(variances_of(optimum.information))
         theta, moved = found, 0.0 if exact else shifts.max()
         trusted = found if record.converged else trusted
         if rough:
@@ -255,10 +261,8 @@ def _require_maximum(
     model: Structure, classes: Classes, optimum: Optimum, names: list[str], what: str
 ) -> None:
     free, record = optimum.free, optimum.convergence
-    assert optimum.at.information is not None
-    curvature, directions = np.linalg.eigh(optimum.at.information[np.ix_(free, free)])
     variances = np.zeros(len(optimum.theta))
-    variances[free] = directions**2 @ (1 / np.maximum(np.abs(curvature), 1e-14 * curvature[-1]))
+    variances[free] = variances_of(optimum.information)
     # A covariance, a dispersion or a class may lie on its boundary, where the likelihood is flat.
     origin, dispersions = origins(classes, optimum.theta)[0], model.dispersions[-1].stop
     factor = np.flatnonzero(model.entries[1] > 0)
@@ -279,6 +283,7 @@ def _require_maximum(
             )
     if record.converged and variances.max() < 1 / FLAT:
         return
+    curvature, directions = np.linalg.eigh(optimum.information)
     loading = np.abs(directions[:, np.argmin(np.abs(curvature))])
     # Baseline parameters share one name, and must not crowd out a term that runs off with them.
     flat = listing(names[j] for j in free[loading > loading.max() / 10])

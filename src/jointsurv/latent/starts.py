@@ -15,7 +15,7 @@ from jointsurv.latent.rows import Rows, hazard_rows
 from jointsurv.latent.rules import Rule
 from jointsurv.latent.structure import Structure
 from jointsurv.numerics import Array
-from jointsurv.numerics.linalg import require_independent
+from jointsurv.numerics.linalg import require_independent, variances_of
 from jointsurv.numerics.solvers import minimize
 
 EM_STEPS, LLOYD_STEPS = 8, 10
@@ -151,7 +151,7 @@ def _fit_hazard(rows: Rows, steps: bool, names: list[str]) -> Array:
     order = np.roll(np.arange(len(point)), -dense)
     require_independent(initial[np.ix_(order, order)], [names[j] for j in order], "term", 1e-9)
     point, record = minimize(objective, point, tolerance=1e-6, max_iterations=60)
-    kept = np.diag(np.linalg.inv(initial)) / _variances(objective(point)[2])
+    kept = np.diag(np.linalg.inv(initial)) / variances_of(objective(point)[2])
     runaway = np.argsort(kept, kind="stable")[: (kept < RUNAWAY).sum()]
     if len(runaway):
         blamed = [names[j] for j in (runaway[runaway < dense] if min(runaway) < dense else runaway)]
@@ -163,9 +163,3 @@ def _fit_hazard(rows: Rows, steps: bool, names: list[str]) -> Array:
         )
     record.require("two-stage fit that starts the joint model")
     return point
-
-
-def _variances(information: Array) -> Array:
-    """The diagonal of the inverse, and very large along any direction that is flat."""
-    curvature, directions = np.linalg.eigh(information)
-    return directions**2 @ (1 / np.maximum(curvature, 1e-15 * curvature.max()))

@@ -80,7 +80,7 @@ def mixed_model(
         Values of a continuous marker at or beyond these are censored, as are those that a reader
         marked. They are on the scale of the response as written, and either may be None. "auto"
         looks for a pile in a marker with ten values or more: an extreme value that holds 2.5% of
-        the measurements and twice as many as each of the next three, or 10% and 1.2 times as many.
+        the measurements and twice as many as each of the next three, or 10% and as many.
         If the pile stands apart, as half a limit does, or the rounding is coarse, the limit is put
         half a step short of the next value. None censors nothing.
     transform : {None, "power", "spline"}

@@ -26,7 +26,7 @@ from jointsurv.numerics import Array
 MOST_LEVELS = 50
 # A pile is an extreme value that has one of these shares of the measurements, and is then so many
 # times as common as each of the next few, in a marker with at least `CONTINUUM` distinct values.
-PILES = ((0.025, 2.0), (0.1, 1.2))
+PILES = ((0.025, 2.0), (0.1, 1.0))
 LEAST_PILE, NEIGHBOURS, CONTINUUM = 10, 3, 10
 
 

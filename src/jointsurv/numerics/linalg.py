@@ -94,6 +94,12 @@ def orthonormal(columns: Array, weights: Array) -> tuple[Array, Array]:
     return columns, transform.T
 
 
+def variances_of(information: Array) -> Array:
+    """The diagonal of the inverse, and very large along any direction that is flat."""
+    curvature, directions = np.linalg.eigh(information)
+    return directions**2 @ (1 / np.maximum(np.abs(curvature), 1e-15 * curvature.max()))
+
+
 def rows_of(counts: Array, chosen: Array) -> Array:
     """The rows of the `chosen` groups, where groups lie end to end with `counts` rows each."""
     first, sizes = (np.cumsum(counts) - counts)[chosen], counts[chosen]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort, require_cohort
-from jointsurv.cohort.design import Design
 from jointsurv.cohort.groups import Grouping, group_codes
 from jointsurv.errors import FormulaError, NoEventsError, OptionError, check_option
 from jointsurv.inference.bootstrap import cluster_codes
@@ -95,11 +94,6 @@ class HazardData:
     def adjusters(self) -> Array:
         """The covariates that read no marker."""
         return self.subject_parts[:, len(self.paths) :]
-
-    @property
-    def design(self) -> Design:
-        """The design of `adjusters`."""
-        return Design(tuple(column.of_subject for column in self.covariates[len(self.paths) :]))
 
     @property
     def at_risk(self) -> Array:
