@@ -54,6 +54,7 @@ parts:
       - file: book/appendices/validation
       - file: book/appendices/speed
       - file: book/appendices/api
+      - file: book/appendices/saved-models
       - file: book/appendices/from-r
       - file: book/appendices/limits
       - file: book/appendices/references

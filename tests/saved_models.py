@@ -42,6 +42,11 @@ def mixed(formula="log(bili) ~ year", cohort=None, **options):
     return js.mixed_model(cohort or liver(), formula, **options)
 
 
+def classes(marker="log(bili)", cohort=None, **options):
+    usual = {"k": 2, "starts": 2, "transform": None, "family": "normal", "limits": None}
+    return js.cluster(cohort or liver(), marker, **usual | options)
+
+
 def last(*names):
     return [js.last_value(name) for name in names]
 
@@ -133,6 +138,27 @@ MODELS = {
         marker=mixed("bili ~ year", liver(weight="w"), transform="power", **LINE),
         baseline="breslow",
     ),
+    "mixture": lambda: classes("bili", transform="power", membership="age", covariates="sex"),
+    "mixture of shapes": lambda: classes(
+        variant="shape", covariance="class", family="multivariate_t"
+    ),
+    "mixture of lines": lambda: classes(method="gbtm", k=[1, 2, 3], membership="trt"),
+    "mixture censored": lambda: classes(
+        "bili", method="growth_mixture", limits=(0.6, None), family="student", transform="power"
+    ),
+    "mixture of markers": lambda: classes(
+        ["log(bili)", "albumin"], variant="plain", family="unequal_noise", covariates="age"
+    ),
+    "mixture with events": lambda: classes(
+        cohort=liver(True),
+        method="growth_mixture",
+        hazard="age",
+        membership="trt",
+        covariates="sex",
+    ),
+    "mixture with proportional events": lambda: classes(
+        variant="shape", hazard="age", class_hazard="proportional", baseline="piecewise"
+    ),
     "dating": lambda: js.infection_dates(
         infected(), treated="treated", covariates="scale(ccr5)", viral_load="load"
     ),
@@ -149,9 +175,13 @@ def predictions(fit):
     people, when = newcomers(), {"landmark": 2, "times": [3, 6]}
     if isinstance(fit, js.MixedFit):
         return {"visits": fit.predict(people), "times": fit.predict(people, times=[0, 5])}
-    cause = "death" if "death" in repr(fit) else "failure"
-    tables = {"survival": fit.predict_survival(people, **when)}
-    tables["incidence"] = fit.predict_incidence(people, **when, cause=cause)
+    tables = {}
+    if isinstance(fit, js.Clustering):
+        tables = {"classes": fit.classify(people), "curves": fit.curves([0, 3, 20])}
+    if hasattr(fit, "predict_survival"):
+        cause = "death" if "death" in repr(fit) else "failure"
+        tables["survival"] = fit.predict_survival(people, **when)
+        tables["incidence"] = fit.predict_incidence(people, **when, cause=cause)
     if hasattr(fit, "predict_marker"):
         tables["marker"] = fit.predict_marker(people, **when)
     return tables

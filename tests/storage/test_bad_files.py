@@ -218,7 +218,9 @@ def fields(value, path=()):
         )
 
 
-@pytest.mark.parametrize("name", ["mixed spline", "cox", "landmark stratified", "joint"])
+@pytest.mark.parametrize(
+    "name", ["mixed spline", "cox", "landmark stratified", "joint", "mixture with events", "dating"]
+)
 def test_a_wrong_field_gives_the_packages_own_error(name, tmp_path):
     MODELS[name]().save(tmp_path / "model")
     members, rng = members_of(tmp_path / "model"), np.random.default_rng(0)

@@ -35,8 +35,9 @@ def test_it_summarises_as_the_fit_does(saved):
     assert len(ours.notes) == len(theirs.notes)
     assert repr(ours).startswith(repr(type(theirs)(theirs.title, theirs.facts, theirs.tables)))
     assert_frame_equal(loaded.tidy(), fit.tidy(), rtol=1e-10)
-    assert_frame_equal(loaded.table(), fit.table())
-    assert loaded.report() == fit.report()
+    if len(fit.coef):
+        assert_frame_equal(loaded.table(), fit.table())
+        assert loaded.report() == fit.report()
 
 
 def test_each_attribute_is_the_fits_or_says_that_it_needs_the_data(saved):
@@ -137,6 +138,16 @@ def test_a_formula_that_lists_the_subjects_is_not_saved(formula, tmp_path):
     with pytest.raises(js.DataError, match="the file would list them"):
         mixed(f"albumin ~ year + {formula}", cohort).save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_clustering_as_strata_is_refused_with_a_remedy_that_works(reloaded):
+    groups = MODELS["mixture of lines"]()
+    with pytest.raises(js.DataError, match="Make the labels a column"):
+        reloaded(js.cox(liver(), "age", strata=groups))
+    fit = js.cox(liver().with_columns(subjects={"cluster": groups.labels}), "age", strata="cluster")
+    labels = reloaded(groups).classify(newcomers())["cluster"]
+    people = newcomers().with_columns(subjects={"cluster": labels})
+    assert_frame_equal(*(f.predict_survival(people, times=5) for f in (fit, reloaded(fit))))
 
 
 def test_a_cox_file_does_not_show_the_last_subject_at_risk(tmp_path):

@@ -22,6 +22,7 @@ from jointsurv.errors import OptionError, check_count, checks_keywords, listing
 from jointsurv.inference.call import Call
 from jointsurv.inference.delta import delta_method
 from jointsurv.inference.estimates import Estimates
+from jointsurv.inference.saving import Saveable
 from jointsurv.latent.membership import log_prior
 from jointsurv.latent.mixture import Evaluation, Parameters
 from jointsurv.latent.mixture_fit import STEP, covariance
@@ -32,7 +33,7 @@ from jointsurv.report.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixtureClustering(Clustering, Estimates):  # type: ignore[misc]  # `plot` draws clusters
+class MixtureClustering(Saveable, Clustering, Estimates):  # type: ignore[misc]  # `plot` draws clusters
     """A clustering by a mixture of mixed models.
 
     `coef` holds each class's polynomial in time, where the means are polynomials, and then the

@@ -192,14 +192,13 @@ class Clustering(Summarised):
         reader, data, grid = self.model.reader, self.data, np.linspace(0, 1, 101)
         at = reader.start + reader.span * grid if times is None else read_times(times)
         values = self.model.curves(at)
-        labels = _numbers(self.labels)[data.position]
         for g in range(self.k) if times is None else ():
-            members = labels == g + 1
+            members = _numbers(self.labels)[data.position] == g + 1
             entered = (data.time[data.first][members, None] <= grid + RESOLUTION).sum(axis=0)
             staying = (data.last_time[members, None] >= grid - RESOLUTION).sum(axis=0)
             needed = SUPPORT if members.sum() >= FEW else 1
             values[np.minimum(entered, staying) < needed, g] = np.nan
-        return pd.DataFrame(values, pd.Index(at, name=self.cohort.roles.time), self._clusters)
+        return pd.DataFrame(values, pd.Index(at, name=reader.axis.time), self._clusters)
 
     @property
     def follow_up(self) -> pd.DataFrame:

@@ -90,9 +90,8 @@ class LatentDates(Saveable, InfectionDates):
         delays = np.empty(0), np.empty(0), np.empty(0)
         if len(people := selection.histories):
             law = model.posterior(people, selection.loads)
-            cells = Cells(
-                people, sum(law(model.vector + s * model.shift).mass for s in (1, -1)) / 2
-            )
+            up, down = (law(model.vector + sign * model.shift).mass for sign in (1, -1))
+            cells = Cells(people, (up + down) / 2)
             delays = cells.mean(), cells.quantile(tail), cells.quantile(1 - tail)
         times = infection_times(selection, delays, tail)
         return times.apply(lambda own: shown(selection, own.to_numpy())).assign(
@@ -159,8 +158,11 @@ def latent(selection: Selection, call: Call) -> LatentDates:
         "load": loads is None,
     }
     layout = Layout(selection.covariate_names, prior, {part for part in absent if absent[part]})
-    found = fit_latent(layout, people, loads)
-    return LatentDates(*found[0].estimates(), selection, call, selection.learnt, *found)
+    model, cells, effects, loglik, record = fit_latent(layout, people, loads)
+    (coef, covariance), learnt = model.estimates(), selection.learnt
+    return LatentDates(
+        coef, covariance, selection, call, learnt, model, cells, effects, loglik, record
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

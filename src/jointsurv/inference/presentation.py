@@ -152,6 +152,8 @@ def labelled_rows(
         if not any(_chosen(fit, [term], ()) for fit in fits.values()):
             known = dict.fromkeys(name for fit in fits.values() for name in fit.coef_terms)
             raise OptionError(f"There is no term {term!r}. {choices(term, known)}")
+    if not any(len(fit.coef) for fit in fits.values()):
+        raise OptionError("This fit has no coefficient to show. See its summary().")
     tables = []
     for name, fit in fits.items():
         if len(own := _rows(fit, words, units, terms, exponentiate, level)):

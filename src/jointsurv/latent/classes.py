@@ -96,7 +96,7 @@ class Components:
         return np.flatnonzero(self.model.entries[1] > 0)
 
     @cached_property
-    def _units(self) -> Array:
+    def units(self) -> Array:
         """From a component's entries of θ to its mean and log scale."""
         return STRIDE * block_diag(np.linalg.inv(self.whitening), 1.0)
 
@@ -104,7 +104,7 @@ class Components:
         """Each component's centred mean, its centred log scale and its probability."""
         rest = np.zeros((self.count, self.model.n_random + 2))
         rest[1:, :-1] = theta[self.model.size : 1 - self.count].reshape(self.count - 1, -1)
-        rest[:, :-1] = rest[:, :-1] @ self._units.T
+        rest[:, :-1] = rest[:, :-1] @ self.units.T
         rest[1:, -1] = theta[1 - self.count :]
         # This runs for every difference in a Hessian, and scipy's softmax takes four times as long.
         odds = np.exp(rest[:, -1] - rest[:, -1].max())
@@ -140,10 +140,10 @@ class Components:
         rest = np.column_stack(
             [of_means - np.outer(shares, total), of_scales - of_scales.sum() / self.count]
         )
-        return np.concatenate([own, (rest[1:] @ self._units).ravel(), of_odds[1:]])
+        return np.concatenate([own, (rest[1:] @ self.units).ravel(), of_odds[1:]])
 
     def start(self, parameters: Array, means: Array, sizes: Array) -> Array:
         """θ for components of these sizes and of equal scale around these means, a row each."""
         rest = np.column_stack([means - means[0], np.zeros(self.count)])
-        rest = np.linalg.solve(self._units, rest.T).T
+        rest = np.linalg.solve(self.units, rest.T).T
         return np.r_[parameters, rest[1:].ravel(), np.log(sizes[1:] / sizes[0])]

@@ -80,7 +80,7 @@ def plot_forecast(
     words, titles, logarithmic = Labels(labels), [], []
     for place, name in enumerate(names):
         expression = markers[name].expression
-        continuous = markers[name].model.distribution.is_continuous
+        continuous = getattr(markers[name], "model", markers[name]).distribution.is_continuous
         back = _inverse(expression) if continuous and scale == "marker" else None
         titles.append(words(expression.variables[0] if back else name))
         if back:

@@ -105,11 +105,11 @@ def _cell(value: Any, places: int, is_p: bool) -> tuple[str, float | None, int]:
     if isinstance(value, bool) or not isinstance(value, int | float | np.number):
         return _text(value), None, 0
     if isinstance(value, int | np.integer):
-        # A spreadsheet would round a long record number.
-        return (number(value), int(value), 0) if abs(value) < 1e15 else (str(value), None, 0)
+        whole = int(value)  # a spreadsheet would round a long record number
+        return (number(whole), whole, 0) if abs(whole) < 1e15 else (str(whole), None, 0)
     least = 10.0**-places
     text = f"<{number(least, places)}" if is_p and float(value) < least else number(value, places)
-    return text, float(value), places  # type: ignore[arg-type]
+    return text, float(value), places
 
 
 def _cells(

@@ -53,7 +53,8 @@ class FormulaWriter:
     """Writes one model's formulas, and gathers the `factors` that their columns share."""
 
     def __init__(self, cohort: Any) -> None:
-        self.size, self.id = (len(cohort), cohort.roles.id) if cohort else (np.inf, None)
+        self.size: float = len(cohort) if cohort else np.inf
+        self.id: str | None = cohort.roles.id if cohort else None
         self.places: dict[Factor, int] = {}
         self.factors: list[dict[str, Any]] = []
 

@@ -1,6 +1,8 @@
 """The stored form of a joint model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from jointsurv.latent.baselines import (
     LogSpline,
     Steps,
 )
-from jointsurv.latent.classes import Components, OneClass
+from jointsurv.latent.classes import Classes, Components, OneClass
 from jointsurv.latent.markers import Marker, MarkerParameters
 from jointsurv.latent.rules import Rule
 from jointsurv.latent.structure import Hazard, Structure
@@ -61,7 +63,7 @@ def write_baseline(baseline: Baseline) -> dict[str, Any]:
     return {"breaks": baseline.breaks, "events": baseline.events}
 
 
-def read_baseline(record: Record, kind: str) -> Baseline:
+def _read_baseline(record: Record, kind: str) -> Baseline:
     if kind in ("spline", "weibull"):
         knots = record.increasing("knots", 2, 2 if kind == "weibull" else MOST_KNOTS)
         record.require(knots[0] + record.number("shift") > 0, "knots", "positive once shifted")
@@ -82,21 +84,23 @@ def read_rule(model: Record, effects: int) -> Rule:
     return Rule(mixed.read_nodes(record, effects), record.count("time_nodes", 1, 100))
 
 
-def read_clock(model: Record, kind: str, hazards: tuple[Hazard, ...]) -> Clock:
-    start, smooth = model.number("start"), kind in ("spline", "weibull")
-    model.require(start < model.number("end") and (start >= 0 or not smooth), "start", "earlier")
+def read_clock(span: Record, model: Record, kind: str, hazards: tuple[Hazard, ...]) -> Clock:
+    """`span` has the hazards' start and end, and `model` their integration."""
+    start, smooth = span.number("start"), kind in ("spline", "weibull")
+    span.require(start < span.number("end") and (start >= 0 or not smooth), "start", "earlier")
     if kind == "breslow":
         times = np.concatenate([own.breaks for hazard in hazards for own in hazard.baselines])
         return Clock(start, np.unique(times), 1, discrete=True)
     edges = model.record("integration").increasing("panel_edges", 0, MOST_EDGES)
-    model.require((edges > start).all(), "start", "before the panels' edges")
+    span.require((edges > start).all(), "start", "before the panels' edges")
     return Clock(start, edges, ROOT if smooth else 1, discrete=False)
 
 
 def write_joint(fit: JointFit) -> dict[str, Any]:
     model, writer = fit.model, formulas.FormulaWriter(fit.cohort)
     structure, count, size = model.structure, model.classes.count, model.structure.n_random
-    values, used = coordinates.natural(structure, count, model.theta), 0
+    stored = partial(coordinates.joint_parameters, structure, model.classes)
+    values, used = stored(model.theta), 0
 
     def take(number: int) -> Array:
         nonlocal used
@@ -114,10 +118,12 @@ def write_joint(fit: JointFit) -> dict[str, Any]:
         }
         parameters = mixed.write_parameters(own, marker.family, mixed.random_basis(marker))
         submodels.append({**parameters, "draws": draws})
-    factor, mixture = take(size * (size + 1) // 2), None
-    if count > 1:
+    factor = take(size * (size + 1) // 2)
+    mixture: dict[str, Any] | None = None
+    if isinstance(model.classes, Components):
         mixture = {"shifts": take((count - 1) * size).reshape(-1, size)}
         mixture |= {"log_scales": take(count - 1), "log_odds": take(count - 1)}
+        mixture["draws"] = {"basis": model.classes.whitening}
     causes = [
         {
             "name": name,
@@ -131,7 +137,7 @@ def write_joint(fit: JointFit) -> dict[str, Any]:
         for name, layout, hazard in zip(model.causes, model.layouts, structure.hazards, strict=True)
     ]
     free = coordinates.free_places(structure, count)
-    slopes = coordinates.slopes(structure, count, model.theta)
+    slopes = coordinates.slopes(stored, model.theta, free)
     root = coordinates.covariance_root(slopes, model.covariance[np.ix_(free, free)])
     return {
         "kind": "joint",
@@ -167,17 +173,24 @@ def _submodel(record: Record, model: Specification) -> tuple[Marker, MarkerParam
     return Marker(law.family, law.df, transform, cuts, unit, random), own
 
 
-def _hazard(record: Record, layout: HazardLayout, kind: str, strata: int) -> tuple[Hazard, list]:
-    """The engine's hazard, and its parameters."""
-    size, draws = len(layout.terms.names), record.record("draws")
-    values, baselines = [record.array("coefficients", size)], []
-    for own in record.records("baselines", strata, strata):
-        baselines.append(read_baseline(own, kind))
-        values.append(own.array("log_values", baselines[-1].size))
+def read_hazard(
+    cause: Record, layout: HazardLayout, baselines: Sequence[Record], kind: str
+) -> Hazard:
+    """The engine's form of one cause's hazard."""
+    size, draws = len(layout.terms.names), cause.record("draws")
     centre, scale = draws.numbers("centre", size), draws.numbers("scale", size)
     draws.require((scale > 0).all(), "scale", "positive")
-    form = layout.time_part, layout.markers, layout.widths
-    return Hazard(*form, centre, scale, tuple(baselines)), values
+    forms = tuple(_read_baseline(own, kind) for own in baselines)
+    return Hazard(layout.time_part, layout.markers, layout.widths, centre, scale, forms)
+
+
+def _hazard(cause: Record, layout: HazardLayout, kind: str, strata: int) -> tuple[Hazard, list]:
+    """The engine's hazard, and its parameters."""
+    baselines = cause.records("baselines", strata, strata)
+    hazard = read_hazard(cause, layout, baselines, kind)
+    pairs = zip(baselines, hazard.baselines, strict=True)
+    values = [own.array("log_values", form.size) for own, form in pairs]
+    return hazard, [cause.array("coefficients", len(hazard.centre)), *values]
 
 
 def _read_model(
@@ -214,10 +227,22 @@ def _read_model(
     record.require(
         len(vector) <= MOST_PARAMETERS, "causes", f"of {MOST_PARAMETERS:,} parameters at most"
     )
-    root, clock = record.lower("covariance_root", len(vector)), read_clock(record, kind, hazards)
+    root, clock = (
+        record.lower("covariance_root", len(vector)),
+        read_clock(record, record, kind, hazards),
+    )
     structure = Structure(tuple(marker for marker, _ in submodels), hazards, clock, count > 1)
-    scales = [own.scale for _, own in submodels]
-    theta, covariance = coordinates.engine_estimates(structure, count, scales, vector, root)
+    free = coordinates.free_places(structure, count)
+    start = np.zeros(len(free) + len(structure.mean_places))
+    matrix = structure.matrix(start)
+    for (marker, own), columns in zip(submodels, structure.columns, strict=True):
+        matrix[columns.start, 0] = marker.unit / own.scale
+    start[: structure.n_entries] = matrix[structure.entries]
+    classes: Classes = OneClass()
+    if count > 1:
+        classes = Components(structure, count, mixture.record("draws").array("basis", size, size))
+    stored = partial(coordinates.joint_parameters, structure, classes)
+    theta, covariance = coordinates.engine_estimates(stored, start, free, vector, root)
     model = LatentModel(
         axis=axis,
         markers=forms,
@@ -226,7 +251,7 @@ def _read_model(
         strata=tuple(strata),
         structure=structure,
         end=record.number("end"),
-        classes=Components(structure, count, np.eye(size)) if count > 1 else OneClass(),
+        classes=classes,
         theta=theta,
         covariance=covariance,
         rule=read_rule(record, size),

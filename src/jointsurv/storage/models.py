@@ -13,7 +13,7 @@ import numpy as np
 from jointsurv.errors import DataError, checks_keywords
 from jointsurv.inference.saving import file_of
 from jointsurv.report.files import FilePath, as_path
-from jointsurv.storage import cox, dating, joint, mixed
+from jointsurv.storage import cox, dating, joint, mixed, mixture
 from jointsurv.storage.archive import ModelFileError, Record, pack, unpack
 
 KINDS: dict[str, tuple[type, Callable[[Any], dict[str, Any]], Callable[[Record], Any]]] = {
@@ -21,6 +21,7 @@ KINDS: dict[str, tuple[type, Callable[[Any], dict[str, Any]], Callable[[Record],
     "cox": (cox.CoxFit, cox.write_cox, cox.read_cox),
     "landmark": (cox.LandmarkFit, cox.write_landmark, cox.read_landmark),
     "joint": (joint.JointFit, joint.write_joint, joint.read_joint),
+    "mixture": (mixture.MixtureClustering, mixture.write_mixture, mixture.read_mixture),
     "dating": (dating.LatentDates, dating.write_dating, dating.read_dating),
 }
 # What the libraries that parse a zip, JSON, an array or an expression raise for a bad one.
