@@ -56,12 +56,18 @@ def name_edition(app: Sphinx, config: Config) -> None:
         config.html_theme_options = {"announcement": EDITION, **config.html_theme_options}
         config.latex_elements = {"releasename": EDITION, **config.latex_elements}
         config.release = " "
-        ((start, _, *rest),) = config.latex_documents
-        config.latex_documents = [(start, f"{pdf_stem()}.tex", *rest)]
+
+
+def name_pdf(app: Sphinx, env: object) -> None:
+    # Jupyter Book sets the name after the configuration has been read.
+    if for_instructor():
+        ((start, _, *rest),) = app.config.latex_documents
+        app.config.latex_documents = [(start, f"{pdf_stem()}.tex", *rest)]
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", name_edition, priority=900)
+    app.connect("env-updated", name_pdf)
     app.connect("source-read", withhold)
     app.connect("build-finished", withhold_from_downloads)
     return {"parallel_read_safe": True}
