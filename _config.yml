@@ -9,7 +9,7 @@ execute:
   raise_on_error: true
   show_tb: true
   stderr_output: error
-bibtex_bibfiles: [book/references/core.bib, book/references/foundations.bib, book/references/applications.bib, book/references/clustering.bib, book/references/dating.bib, book/references/joint.bib, book/references/associations.bib, book/references/checking.bib]
+bibtex_bibfiles: [book/references/core.bib, book/references/foundations.bib, book/references/applications.bib, book/references/clustering.bib, book/references/classes.bib, book/references/dating.bib, book/references/joint.bib, book/references/associations.bib, book/references/checking.bib]
 parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 latex:

@@ -32,6 +32,7 @@ parts:
     chapters:
       - file: book/clustering/methods
       - file: book/clustering/comparison
+      - file: book/clustering/latent-classes
   - caption: Dating an HIV infection
     numbered: 2
     chapters:

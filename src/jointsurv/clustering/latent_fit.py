@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from scipy.special import entr
 
 from jointsurv.clustering.class_markers import ClassMarker
-from jointsurv.clustering.events import Events
+from jointsurv.clustering.events import ORDER, Events
 from jointsurv.clustering.families import Family
 from jointsurv.clustering.layout import Layout
+from jointsurv.clustering.mixture import same_classes
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.inference.estimates import influence_covariance
 from jointsurv.latent import membership
@@ -25,7 +26,7 @@ from jointsurv.numerics import Array
 from jointsurv.numerics.solvers import Convergence, minimize
 from jointsurv.prediction.latent_model import with_follow_up
 
-MOST_STEPS = 100
+MOST_STEPS, TRIAL_STEPS = 100, 5
 ROUGH_TOLERANCE, TOLERANCE = 2e-2, 1e-4
 
 
@@ -69,8 +70,12 @@ class ClassProblem:
         memberships: Array,
         class_hazard: str = "baseline",
         unequal_noise: bool = False,
+        earlier: Sequence["ClassFit"] = (),
     ) -> "ClassFit":
-        """The maximum under the coarsest rule, from each marker's fit to the same classes."""
+        """The maximum under the coarsest rule, from each marker's fit to the same classes.
+
+        If a few steps lead to the classes of a better `earlier` fit, that is returned.
+        """
         model, data, k = self.structure, self.data, len(memberships)
         layout = Layout.of(
             model, self.families, k, len(data.class_design), class_hazard, unequal_noise
@@ -84,7 +89,14 @@ class ClassProblem:
         classes, ladder = layout.classes(model, self.families, theta), Ladder()
         blocks = Blocks(model, data, ladder.rule)
         ladder.climb(*mean_departures(blocks, classes, theta))
-        at, record = _ascend(blocks.under(ladder.rule), classes, layout, theta, ROUGH_TOLERANCE)
+        ascend = partial(_ascend, blocks.under(ladder.rule), classes, layout)
+        if earlier:
+            at = ascend(theta, ROUGH_TOLERANCE, TRIAL_STEPS)[0]
+            theta, reached = at.theta, layout.pooled(at.memberships.T)
+            for fit in earlier:
+                if fit.at.objective >= at.objective and same_classes(reached, fit.memberships):
+                    return fit
+        at, record = ascend(theta, ROUGH_TOLERANCE)
         return ClassFit(self, layout, classes, at, ladder, record)
 
 
@@ -108,6 +120,8 @@ class ClassFit:
         fit, ladder = self, replace(self.ladder)
         blocks = Blocks(self.problem.structure, self.problem.data, self.rule)
         while rule := ladder.climb(*mean_departures(blocks, self.classes, fit.at.theta)):
+            # On the scale of age a hazard rises too steeply for fewer nodes in time.
+            rule = ladder.rule = replace(rule, order=max(rule.order, ORDER))
             blocks, before = blocks.under(rule), fit.at.theta
             at, record = _ascend(blocks, self.classes, self.layout, before, TOLERANCE)
             fit = replace(fit, at=at, ladder=replace(ladder), convergence=record)
@@ -151,7 +165,12 @@ class ClassFit:
 
 
 def _ascend(
-    blocks: Blocks, classes: BilinearClasses, layout: Layout, theta: Array, tolerance: float
+    blocks: Blocks,
+    classes: BilinearClasses,
+    layout: Layout,
+    theta: Array,
+    tolerance: float,
+    most: int = MOST_STEPS,
 ) -> tuple[Evaluation, Convergence]:
     """Newton steps under one rule, with the copies' log odds tied, which `maximise` cannot do."""
     seen: list[Evaluation] = []
@@ -172,7 +191,7 @@ def _ascend(
         objective,
         theta[: layout.size],
         tolerance=tolerance,
-        max_iterations=MOST_STEPS,
+        max_iterations=most,
         noise=noise,
         longest=FIRST_STEP,
     )

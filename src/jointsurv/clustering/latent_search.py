@@ -137,15 +137,9 @@ class LatentClasses:
         markers = [screen.marker_of(_mixture(own), family) for screen, own in pairs]
         problem = ClassProblem.of(self.cohort, markers, self.events, self.design)
         fits: list[ClassFit] = []
-        tried: list[Array] = []
         for memberships in self._starts(found):
-            earlier = [j for j, other in enumerate(tried) if same_classes(memberships, other)]
-            tried.append(memberships)
-            if earlier:
-                fits.append(fits[earlier[0]])
-                continue
             starts = [screen.start(own, memberships) for screen, own in pairs]
-            fits.append(problem.fit(starts, memberships, *settings))
+            fits.append(problem.fit(starts, memberships, *settings, earlier=fits))
         best = min(fits, key=lambda fit: (not fit.convergence.converged, -fit.at.objective))
         reached = sum(same_classes(fit.memberships, best.memberships) for fit in fits)
         return Found(best, found, reached if found[1:] else int(found[0].criteria["reached"]))

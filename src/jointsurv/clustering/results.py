@@ -110,7 +110,8 @@ class Clustering(Summarised):
 
         A fit that did not converge, or whose `smallest` cluster is empty, is passed over when
         there is another to choose. For a mixture, `reached` counts the starts that led to its
-        classes; those that were dropped as unpromising count as failures.
+        classes; those that were dropped as unpromising count as failures. `distinctness` is
+        infinite for joint classes whose hazards alone tell them all apart.
         """
         return self.evidence.table
 
