@@ -16,7 +16,7 @@ from jointsurv.numerics.quadrature import gauss_legendre
 def likelihood_of(fit):
     people = fit.selection.histories.standardised()[0]
     likelihood = Likelihood(fit.model.layout, people, fit.selection.loads, NODES)
-    for _ in range(8):
+    for _ in range(12):
         likelihood.centre(likelihood(fit.model.vector, scores=False).moments)
     return likelihood
 
@@ -126,6 +126,14 @@ def test_censored_loads_leave_the_loads_parameters_unbiased(with_loads, loaded):
     blurred = visits["viral_load"] * np.random.default_rng(0).uniform(1, 1.01, len(visits))
     naive = with_loads.refit(loaded.cohort.with_columns(visits={"x": blurred}), viral_load="x")
     assert naive.coef["sd of load error"] < 0.36
+
+
+def test_the_fit_settles_when_most_loads_are_censored():
+    design = js.simulate.ThresholdDesign(300, incident=0.15, detection_limit=60_000)
+    cohort = design.sample(np.random.default_rng(0)).cohort
+    fit = js.infection_dates(cohort, treated="treated", viral_load="viral_load")
+    assert cohort.beyond_limit("viral_load").mean() < -0.65 and fit.convergence.evaluations < 100
+    assert abs(fit.coef["load slope"] - 0.1) < 2.5 * fit.se["load slope"]
 
 
 def test_loads_gain_what_the_bayes_dates_gain(with_loads, loaded):

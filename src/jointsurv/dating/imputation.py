@@ -10,9 +10,8 @@ from jointsurv.dating import kernel as k
 from jointsurv.dating.back_calculation import BackCalculation
 from jointsurv.dating.error_law import BackTimes
 from jointsurv.dating.histories import Histories
-from jointsurv.dating.published import MODELS, SHAPE, Likelihood, State
+from jointsurv.dating.published import EXACT, MODELS, SHAPE, Likelihood, State
 from jointsurv.numerics import Array
-from jointsurv.numerics.differences import jacobian
 
 IMPUTE = ("mean", "median")
 INTERVALS = ("average", "envelope", "first")
@@ -103,12 +102,13 @@ def mean_errors(fit: BackCalculation) -> tuple[Array, Array]:
     variances, axes = np.linalg.eigh(model.covariance)
     root = axes * np.sqrt(np.maximum(variances, 0))
 
-    def means(standardised: Array) -> Array:
-        moved = vector + root @ standardised
-        imputed = impute(fit, likelihood.state(moved), likelihood(moved).effects)
+    def means(moved: Array) -> Array:
+        imputed = impute(fit, likelihood.state(moved), likelihood(moved, 10 * EXACT).effects)
         return np.concatenate([imputed.means(), imputed.merged("mean")])
 
-    se = np.linalg.norm(jacobian(means, 0 * vector, 0.01), axis=1)
+    # One-sided differences along the axes of the covariance halve the cost of `delta_method`.
+    changes = np.array([means(vector + 0.1 * axis) for axis in root.T]) - means(vector)
+    se = np.linalg.norm(changes, axis=0) / 0.1
     everyone = fit.selection.histories
     by_count, by_person = np.split(se, [everyone.counts[~everyone.known].sum()])
     return by_count, by_person

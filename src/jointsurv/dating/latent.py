@@ -19,7 +19,7 @@ from jointsurv.numerics.solvers import Convergence, minimize
 
 # The search and the curvature make do with few nodes. The last steps and the dates get many.
 ROUGH_NODES = 12
-CENTRING_ROUNDS = 6
+CENTRING_ROUNDS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +101,9 @@ class Objective:
         Without one, the outer product of the scores serves while the objective falls quickly.
         """
         self.likelihood.centre(self.last.moments)
+        # A censored load moves the posterior far, so its parabola takes longer to settle.
+        for _ in range(CENTRING_ROUNDS // 2 if self.likelihood.censored else 0):
+            self.likelihood.centre(self.likelihood(start, scores=False).moments)
         lowest = np.inf
 
         def objective(vector: Array) -> tuple[float, Array, Array | None]:
@@ -123,15 +126,17 @@ def fit_latent(
     likelihood, vector = Likelihood(layout, standardised, loads, ROUGH_NODES), layout.mean
     objective = Objective(likelihood, standardised.weights * is_fitted(people))
     objective.last, records = likelihood(vector, scores=False), []
-    for tolerance in (3, 0.3, 0.01) if likelihood.censored else (1, 0.01):
+    for tolerance in (10, 1, *[0.1] * 20) if likelihood.censored else (1, 0.01):
         vector, record = objective.descend(vector, tolerance)
         records.append(record)
+        if record.iterations == 1 and tolerance < 1:
+            break
     hessian, direction = objective.curvature(vector)
-    if not np.linalg.eigvalsh(hessian)[0] > 0:
+    if not np.linalg.eigvalsh(np.nan_to_num(hessian))[0] > 0:
         # Secant steps can stop short on a flat ridge, or at a saddle. Newton's own do not.
         vector, record = minimize(objective.newton, vector, tolerance=1e-3, max_iterations=40)
         records, (hessian, direction) = [*records, record], objective.curvature(vector)
-        if not np.linalg.eigvalsh(hessian)[0] > 0:
+        if not np.linalg.eigvalsh(np.nan_to_num(hessian))[0] > 0:
             raise FitError("The latent-date model's likelihood has no clear peak on these data.")
     likelihood.place_nodes(NODES)
     for _ in range(30):
@@ -139,6 +144,8 @@ def fit_latent(
         records.append(record)
         if record.iterations == 1 or not record.converged:
             break
+    else:
+        raise FitError("The latent-date model did not settle. With viral_load=, try without it.")
     record.require("latent-date model")
 
     covariance, last = np.linalg.inv(hessian), likelihood(vector)

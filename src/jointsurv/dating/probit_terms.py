@@ -96,11 +96,13 @@ class CensoredLoads(ProbitTerms):
 
     def __init__(self, loads: Loads, size: int) -> None:
         owner, self.time, self.limit, self.side = (column[loads.side != 0] for column in loads)
+        self.moments: Array | None = None
         super().__init__(owner, size)
 
     def centre(self, moments: Array) -> None:
-        """Put the nodes where each true load probably lies."""
-        self.parabolas = Parabolas(1, self.time, moments[:, self.owner])
+        """Move the nodes half way to each true load's posterior. Whole steps would cycle."""
+        self.moments = moments if self.moments is None else (moments + self.moments) / 2
+        self.parabolas = Parabolas(1, self.time, self.moments[:, self.owner])
 
     def parabola(self, log_sigma: float) -> Array:
         """Nearly the log probability of each person's censored loads."""
