@@ -31,7 +31,7 @@ def test_each_fallback_of_figure_two():
     cohort = windows(TABLE)
     subjects = cohort.subjects
     for ours, expected in (("earliest", "opens"), ("latest", "closes")):
-        assert subjects[ours].equals(pd.to_datetime(subjects[expected]))
+        assert subjects[ours].equals(pd.to_datetime(subjects[expected]).dt.as_unit("ns"))
     sources = subjects.loc["younger", ["earliest_from", "latest_from"]]
     assert sources.tolist() == ["14th birthday", "first count"]
     fit = js.infection_dates(cohort, treated=None, method="midpoint")

@@ -9,18 +9,10 @@ import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import kernel as k
-from jointsurv.dating import published
 from jointsurv.dating.histories import Histories
-from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Likelihood, Solution, State
+from jointsurv.dating.published import MODELS, SHAPE, SHAPES, Likelihood, State, fit_published
 from jointsurv.dating.rules import KNOWN, Rules, Selection, require_varied, select
-from jointsurv.errors import (
-    DataError,
-    FitError,
-    NoEventsError,
-    OptionError,
-    check_option,
-    checks_keywords,
-)
+from jointsurv.errors import DataError, NoEventsError, OptionError, check_option, checks_keywords
 from jointsurv.inference.call import Call
 from jointsurv.inference.delta import delta_method
 from jointsurv.inference.estimates import Estimates, influence_covariance
@@ -207,12 +199,12 @@ def fit_models(
     _check(selection, people, parts, variance)
 
     unit, (people, centre, scale) = people.weights.mean(), people.standardised()
-    solution = published.fit_published(people, parts, SHAPES[back_time])
+    solution = fit_published(people, parts, SHAPES[back_time])
     solution.convergence.require(f"model {models}")
-    inverse = _inverse_information(solution)
+    inverse = solution.inverse_information()
     of_vector = solution.outcome.scores @ inverse
     inner = influence_covariance(of_vector, people.weights) if variance == "robust" else inverse
-    names, convert = _natural(solution.likelihood, selection.covariate_names, centre, scale)
+    names, convert = _natural(solution.likelihood, selection.learnt.design.names, centre, scale)
     vector = solution.likelihood.vector(solution.state)
     coef, covariance = delta_method(convert, vector, inner)
     boundary = tuple(NAMES[solution.likelihood.free[j]] for j in solution.at_floor)
@@ -220,18 +212,14 @@ def fit_models(
     covariance[collapsed] = covariance[:, collapsed] = np.nan
     influence = selection.spread(of_vector @ jacobian(convert, vector).T / unit, people)
     options = {"models": models, "back_time": back_time, "variance": variance}
-    return BackCalculation(
-        coef=pd.Series(coef, names, name="estimate"),
-        covariance=covariance,
-        selection=selection,
-        call=Call(back_calculation, vars(selection.rules) | options),
-        model=PublishedModel(parts, solution.state, inner, centre, scale),
-        people=people,
-        effects=solution.outcome.effects,
-        loglik=float(unit * people.weights @ solution.outcome.loglik),
-        influence=pd.DataFrame(np.nan_to_num(influence), selection.cohort.ids, names),
-        convergence=replace(solution.convergence, boundary=boundary),
-    )
+    call = Call(back_calculation, vars(selection.rules) | options)
+    model = PublishedModel(parts, solution.state, inner, centre, scale)
+    loglik = float(unit * people.weights @ solution.outcome.loglik)
+    fitted = selection, call, model, people, solution.outcome.effects, loglik
+    table = pd.DataFrame(np.nan_to_num(influence), selection.cohort.ids, names)
+    record = replace(solution.convergence, boundary=boundary)
+    estimates = pd.Series(coef, names, name="estimate")
+    return BackCalculation(estimates, covariance, *fitted, table, record)
 
 
 def require_people(people: Histories) -> None:
@@ -246,10 +234,10 @@ def require_people(people: Histories) -> None:
 
 def _check(selection: Selection, people: Histories, parts: k.Parts, variance: str) -> None:
     require_people(people)
-    if selection.covariate_names:
+    if selection.learnt.design.names:
         if not (parts.differences or parts.given_slopes):
             raise OptionError("Covariates act on the slope, and model 3 alone has none.")
-        require_varied(people.covariates, selection.covariate_names)
+        require_varied(people.covariates, selection.learnt.design.names)
     if variance == "model" and (people.weights != 1).any():
         raise OptionError("With sampling weights only variance='robust' is valid.")
     if parts.exit and not people.treated.any():
@@ -263,18 +251,6 @@ def _check(selection: Selection, people: Histories, parts: k.Parts, variance: st
             "model 1 collapses. Raise known_within=, or use "
             "infection_dates(method='latent', prior=js.SetPointPrior(...))."
         )
-
-
-def _inverse_information(solution: Solution) -> Array:
-    """The inverse in the parameters that are free to move; zero for those on a floor."""
-    information = -solution.outcome.hessian
-    moving = np.setdiff1d(np.arange(len(information)), solution.at_floor)
-    block = np.ix_(moving, moving)
-    if not np.linalg.eigvalsh(information[block])[0] > 0:
-        raise FitError("The likelihood has no clear peak: these data do not fix every parameter.")
-    inverse = np.zeros_like(information)
-    inverse[block] = np.linalg.inv(information[block])
-    return inverse
 
 
 def _natural(

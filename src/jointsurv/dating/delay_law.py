@@ -65,8 +65,10 @@ class Cells:
     people: Histories
     mass: Array
 
-    def mean(self) -> Array:
-        return (self.mass * nodes(self.people)[0]).sum(axis=0)
+    def summary(self, tail: float) -> tuple[Array, Array, Array]:
+        """Each person's mean delay, and the limits that cut off this much on either side."""
+        mean = (self.mass * nodes(self.people)[0]).sum(axis=0)
+        return mean, self.quantile(tail), self.quantile(1 - tail)
 
     def quantile(self, p: Array | float) -> Array:
         """Each person's delay at probability `p`."""

@@ -173,9 +173,8 @@ class Likelihood:
         # The posterior mean of each regression's residual times z, age and 1.
         base = coef[:, q + 1 :] @ self.design
         cross = np.einsum("ab,bcn->acn", residual, products[:-1]) - base[:, None] * products[-1]
-        of_sd = (
-            np.einsum("ab,abn->an", residual, cross[:, :-1]) - base * cross[:, -1]
-        ) / variance - 1
+        squared = np.einsum("ab,abn->an", residual, cross[:, :-1]) - base * cross[:, -1]
+        of_sd = squared / variance - 1
         cross /= variance[:, None]
         of_error = np.einsum("mjn,mjn->mn", self.squares, moments) / noise - counts
         if self.censored:
@@ -193,20 +192,15 @@ class Likelihood:
         mean_faded, own = _total(above, faded), self.own_faded
         loglik = log_integral - log_total + np.log((1 - missing * own) / (1 - missing * mean_faded))
         loglik -= at["sd"].sum() + (at["error"] + LOG_ROOT_TWO_PI) @ counts
-        of_enrolment = (1 - missing) * (
-            own / (1 - missing * own) - mean_faded / (1 - missing * mean_faded)
-        )
+        of_missing = mean_faded / (1 - missing * mean_faded) - own / (1 - missing * own)
 
         # The log divisor's derivative in the mean of y, and -2 times that in its variance.
         above /= 1 - missing * mean_faded
         density, faded = above * density / sd, above * faded * missing
         of_mean = (1 - missing) * density + FADING * faded
         of_variance = density * ((1 - missing) * z / sd - missing * FADING) + FADING**2 * faded
-        of_level, of_noise, of_slope = (
-            of_mean.sum(axis=0),
-            of_variance.sum(axis=0),
-            of_mean * elapsed,
-        )
+        of_level, of_noise = of_mean.sum(axis=0), of_variance.sum(axis=0)
+        of_slope = of_mean * elapsed
         cross[0, -1] -= of_slope.sum(axis=0)
         cross[0, q] -= _total(of_slope, self.age)
         cross[1, -1] -= of_level
@@ -218,7 +212,7 @@ class Likelihood:
         cross[:, :q] -= cross[:, -1:] * layout.typical[:, None]
         of_coef = np.hstack([cross[:, :-1], cross[:, -1:] * self.design])
         rows = [of_coef[layout.responses, layout.predictors], of_sd, of_error]
-        rows += [of_enrolment] * layout.has("enrolment")
+        rows += [(missing - 1) * of_missing] * layout.has("enrolment")
         rows += [self.treatment.scores(moments[0])] if self.treatment else []
         rows += [_total(self.terms, posterior - above + faded)]
         return Evaluation(loglik, np.vstack(rows), posterior, moments, effects)

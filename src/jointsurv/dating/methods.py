@@ -15,7 +15,7 @@ from jointsurv.dating.delay_law import Cells
 from jointsurv.dating.latent import LatentModel, fit_latent
 from jointsurv.dating.latent_likelihood import is_fitted
 from jointsurv.dating.priors import Layout, SetPointPrior
-from jointsurv.dating.results import InfectionDates, infection_times, shown
+from jointsurv.dating.results import InfectionDates
 from jointsurv.dating.rules import FLOOR_COUNT, Learnt, Rules, Selection, select
 from jointsurv.dating.slopes import mixed_line
 from jointsurv.errors import DataError, OptionError, check_option, checks_keywords
@@ -46,7 +46,7 @@ class LatentDates(Saveable, InfectionDates):
     defaults = {"viral_load": None, "prior": None, "dropout": "hazard", "enrolment": "first_count"}
 
     def _delays(self, tail: float) -> tuple[Array, Array, Array]:
-        return self.cells.mean(), self.cells.quantile(tail), self.cells.quantile(1 - tail)
+        return self.cells.summary(tail)
 
     def _draw(self, count: int, rng: np.random.Generator) -> list[Array]:
         # Each set is drawn under its own draw of the parameters.
@@ -63,11 +63,8 @@ class LatentDates(Saveable, InfectionDates):
         return np.diag(delta_method(lambda x: statistic(law(x)), model.vector, model.covariance)[1])
 
     def _notes(self) -> tuple[str, ...]:
-        notes = [
-            f"On the boundary: {name} is as strong as the model lets it be, so its standard error "
-            "means little."
-            for name in self.convergence.boundary
-        ]
+        warning = "is as strong as the model lets it be, so its standard error means little."
+        notes = [f"On the boundary: {name} {warning}" for name in self.convergence.boundary]
         if low := np.count_nonzero(~is_fitted(self.cells.people)):
             notes.append(
                 f"People with a first count of {FLOOR_COUNT} or fewer ({low}) are dated, but take "
@@ -91,12 +88,8 @@ class LatentDates(Saveable, InfectionDates):
         if len(people := selection.histories):
             law = model.posterior(people, selection.loads)
             up, down = (law(model.vector + sign * model.shift).mass for sign in (1, -1))
-            cells = Cells(people, (up + down) / 2)
-            delays = cells.mean(), cells.quantile(tail), cells.quantile(1 - tail)
-        times = infection_times(selection, delays, tail)
-        return times.apply(lambda own: shown(selection, own.to_numpy())).assign(
-            basis=selection.basis
-        )
+            delays = Cells(people, (up + down) / 2).summary(tail)
+        return selection.times(delays, tail).apply(selection.shown).assign(basis=selection.basis)
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -157,12 +150,10 @@ def latent(selection: Selection, call: Call) -> LatentDates:
         "enrolment": options["enrolment"] == "none",
         "load": loads is None,
     }
-    layout = Layout(selection.covariate_names, prior, {part for part in absent if absent[part]})
-    model, cells, effects, loglik, record = fit_latent(layout, people, loads)
-    (coef, covariance), learnt = model.estimates(), selection.learnt
-    return LatentDates(
-        coef, covariance, selection, call, learnt, model, cells, effects, loglik, record
-    )
+    layout = Layout(selection.learnt.design.names, prior, {part for part in absent if absent[part]})
+    found = fit_latent(layout, people, loads)
+    coef, covariance = found[0].estimates()
+    return LatentDates(coef, covariance, selection, call, selection.learnt, *found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -266,7 +257,7 @@ class InversionDates(InfectionDates):
     def _delays(self, tail: float) -> tuple[Array, Array, Array]:
         people, (set_point, slope) = self.cells.people, self.coef
         delay = np.clip((people.root[people.first] - set_point) / slope, people.lower, people.upper)
-        shortest, longest = self.cells.quantile(tail), self.cells.quantile(1 - tail)
+        _, shortest, longest = self.cells.summary(tail)
         return delay, np.minimum(shortest, delay), np.maximum(longest, delay)
 
     def _law(self) -> Cells:

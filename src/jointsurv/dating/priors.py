@@ -34,14 +34,8 @@ PRIORS: dict[str, dict[str, tuple[float, float]]] = {
     },
     "error": {"sd of error": (np.log(2.5), 1), "sd of load error": (np.log(0.4), 1)},
     "enrolment": {"log enrolment at low counts": (0, 0.5)},
-    "exit": {
-        "exit on slope": (0, 0.5),
-        "exit": (-1.5, 10),
-        "exit on count": (0, 1),
-        "exit on first count": (0, 1),
-        "exit on time": (0, 1),
-        "exit on nadir": (0, 1),
-    },
+    "exit": {"exit on slope": (0, 0.5), "exit": (-1.5, 10)}
+    | {f"exit on {term}": (0, 1) for term in ("count", "first count", "time", "nadir")},
     "delay": delay_law.PRIORS,
 }
 # The prior SD of a covariate's effect on each of these, for each SD of the covariate.
@@ -97,20 +91,14 @@ class Layout:
         among the effects, the log delay, the intercept, the known date and the covariates.
     """
 
-    def __init__(
-        self, covariates: list[str], outside: SetPointPrior | None, without: set[str]
-    ) -> None:
+    def __init__(self, covariates: list[str], outside: SetPointPrior | None, without: set) -> None:
         def wanted(name: str) -> bool:
             return "load" not in name or "load" not in without
 
         self.effects = [*filter(wanted, TYPICAL)]
         self.typical = np.array([TYPICAL[effect] for effect in self.effects])
-        priors = {
-            part: {
-                name: prior for name, prior in each.items() if wanted(name) and part not in without
-            }
-            for part, each in PRIORS.items()
-        }
+        priors = {part: {k: own[k] for k in filter(wanted, own)} for part, own in PRIORS.items()}
+        priors |= {part: {} for part in without & set(PRIORS)}
         if outside is not None:
             priors["regression"]["set point"] = outside.mean, outside.mean_se
             priors["regression"]["set point on slope"] = outside.on_slope, outside.on_slope_se
@@ -120,9 +108,8 @@ class Layout:
         self.responses = [self.effects.index(response) for response, _ in pairs]
         self.predictors = [columns.index(predictor) for _, predictor in pairs]
         for place, effect in enumerate(self.effects):
-            priors["regression"] |= {
-                f"{effect}: {x}": (0, COVARIATE_SDS[effect]) for x in covariates
-            }
+            prior = 0, COVARIATE_SDS[effect]
+            priors["regression"] |= {f"{effect}: {x}": prior for x in covariates}
             self.responses += [place] * len(covariates)
             self.predictors += range(len(columns), len(columns) + len(covariates))
         priors["delay"] |= {f"delay: {x}": (0, COVARIATE_SDS["delay"]) for x in covariates}

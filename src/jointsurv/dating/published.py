@@ -10,6 +10,7 @@ from jointsurv.dating import kernel as k
 from jointsurv.dating.error_law import WIDEST_SHAPE, law
 from jointsurv.dating.histories import Histories
 from jointsurv.dating.kernel import Parts
+from jointsurv.errors import FitError
 from jointsurv.numerics import Array
 from jointsurv.numerics.normal import LOG_ROOT_TWO_PI
 from jointsurv.numerics.solvers import Convergence, minimize
@@ -146,6 +147,15 @@ class Solution(NamedTuple):
     outcome: Outcome
     convergence: Convergence
     at_floor: Array
+
+    def inverse_information(self) -> Array:
+        """The inverse in the parameters that are free to move; zero for those on a floor."""
+        information, inverse = -self.outcome.hessian, np.zeros_like(self.outcome.hessian)
+        block = np.ix_(*[np.setdiff1d(np.arange(len(information)), self.at_floor)] * 2)
+        if not np.linalg.eigvalsh(information[block])[0] > 0:
+            raise FitError("The likelihood has no clear peak: the data do not fix every parameter.")
+        inverse[block] = np.linalg.inv(information[block])
+        return inverse
 
 
 def _maximise(likelihood: Likelihood, exactly: bool = False) -> Solution:

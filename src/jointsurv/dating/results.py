@@ -12,7 +12,7 @@ from jointsurv.cohort.cohort import Cohort
 from jointsurv.dating import checks, surveillance
 from jointsurv.dating.back_calculation import BackCalculation
 from jointsurv.dating.delay_law import Cells
-from jointsurv.dating.rules import KNOWN, Selection, as_given, read_times, select
+from jointsurv.dating.rules import KNOWN, Selection, read_times, select
 from jointsurv.dating.slopes import Slopes, compare_slopes, lmeed
 from jointsurv.errors import DataError, check_count, check_seed, checks_keywords
 from jointsurv.inference.call import Call
@@ -22,25 +22,6 @@ from jointsurv.report.summary import Summary
 
 PLOTTED = 30
 CAUTION = "A date is an estimate for research. It is no evidence of who infected whom."
-
-
-def infection_times(
-    selection: Selection, delays: tuple[Array, Array, Array] | None, tail: float
-) -> pd.DataFrame:
-    """Each person's time of infection and its limits, from their estimated and extreme delays."""
-    times, (estimate, shortest, longest) = selection.infection_times, delays or (None, None, None)
-    inset = np.where(selection.basis == KNOWN, 0, tail)
-    limits = {"lower": times(longest, inset), "upper": times(shortest, 1 - inset)}
-    return pd.DataFrame({"estimate": times(estimate, 0.5), **limits}, selection.cohort.ids)
-
-
-def shown(selection: Selection, times: Array) -> pd.Series:
-    """Numbers as they are; calendar dates to the day, unless that would leave the window."""
-    given = as_given(selection.cohort, times)
-    if selection.cohort.origin is None:
-        return given
-    day = given.dt.round("D")
-    return day.where(day.between(*selection.window), given)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,15 +67,12 @@ class InfectionDates(Estimates):
     def times(self) -> pd.DataFrame:
         """`dates` as numbers on the cohort's time axis, also where it was given calendar dates."""
         tail = (1 - self.options["level"]) / 2
-        return infection_times(self.selection, self._delays(tail), tail)
-
-    def _shown(self, times: Array) -> pd.Series:
-        return shown(self.selection, times)
+        return self.selection.times(self._delays(tail), tail)
 
     @property
     def dates(self) -> pd.DataFrame:
         """By id, the `estimate` and its `lower` and `upper` limits; missing for those `unused`."""
-        return self.times.apply(lambda column: self._shown(column.to_numpy()))
+        return self.times.apply(self.selection.shown)
 
     @property
     def delays(self) -> pd.DataFrame:
@@ -152,7 +130,7 @@ class InfectionDates(Estimates):
 
     def draws(self, m: int, *, seed: int | None = None) -> pd.DataFrame:
         """`m` imputations of the dates, a column each. A known date is uniform in its window."""
-        drawn = [self._shown(times) for times in self._drawn_times(m, seed)]
+        drawn = [self.selection.shown(times) for times in self._drawn_times(m, seed)]
         return pd.concat(drawn, axis=1).rename_axis(columns="draw")
 
     def cohorts(self, m: int, *, seed: int | None = None) -> Iterator[Cohort]:

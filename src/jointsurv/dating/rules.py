@@ -14,13 +14,7 @@ from jointsurv.cohort.formulas import Rows, parse, subject_rows
 from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import DAYS_PER_YEAR, YEARS_PER_UNIT
 from jointsurv.dating.histories import Histories, Loads
-from jointsurv.errors import (
-    DataError,
-    FormulaError,
-    OptionError,
-    choices,
-    listing,
-)
+from jointsurv.errors import DataError, FormulaError, OptionError, choices, listing
 from jointsurv.longitudinal.response import _piles
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import require_independent
@@ -78,7 +72,6 @@ class Selection:
     cohort: Cohort
     rules: Rules
     histories: Histories
-    covariate_names: list[str]
     earliest: Array
     latest: Array
     first_count: Array
@@ -111,6 +104,19 @@ class Selection:
         times = inside if delays is None else self.first_count - self.spread(delays) / self.years
         return np.clip(np.where(self.basis == KNOWN, inside, times), self.earliest, self.latest)
 
+    def times(self, delays: tuple[Array, Array, Array] | None, tail: float) -> pd.DataFrame:
+        """Each time of infection and its limits, from the estimated, shortest and longest delay."""
+        times, (estimate, shortest, longest) = self.infection_times, delays or (None, None, None)
+        inset = np.where(self.basis == KNOWN, 0, tail)
+        limits = {"lower": times(longest, inset), "upper": times(shortest, 1 - inset)}
+        return pd.DataFrame({"estimate": times(estimate, 0.5), **limits}, self.cohort.ids)
+
+    def shown(self, times: Array | pd.Series) -> pd.Series:
+        """Numbers as they are; calendar dates to the day, unless that would leave the window."""
+        given = as_given(self.cohort, np.asarray(times))
+        day = given if self.cohort.origin is None else given.dt.round("D")
+        return day.where(day.between(*self.window), given)
+
     def table(self) -> pd.DataFrame:
         """People by the basis of their date, with the counts used and left out."""
         used = np.nan_to_num(self.spread(self.histories.counts)).astype(int)
@@ -136,11 +142,8 @@ def select(
     _check_call(cohort, rules)
     years, size = YEARS_PER_UNIT[str(cohort.unit)], len(cohort)
     slack = max(SLACK_YEARS / years, cohort.tolerance)
-    subject, time, count = (
-        cohort.visit_subject,
-        cohort.visit_time,
-        read_counts(cohort, rules.cd4, new=bool(learnt)),
-    )
+    subject, time = cohort.visit_subject, cohort.visit_time
+    count = read_counts(cohort, rules.cd4, new=bool(learnt))
     measured = ~np.isnan(count)
     earliest, latest = _window(cohort, rules, first_times(cohort, measured), slack)
     start = np.full(size, np.nan) if rules.treated is None else read_times(cohort, rules.treated)
@@ -191,20 +194,8 @@ def select(
         left_out["loads left out"] = np.bincount(subject[~rows & ~np.isnan(value)], minlength=size)
         since = (time - first[subject])[rows] * years
         loads = Loads(np.searchsorted(position, subject[rows]), since, value[rows], side[rows])
-    return Selection(
-        cohort,
-        rules,
-        histories,
-        design.names,
-        earliest,
-        latest,
-        first,
-        basis,
-        used,
-        left_out,
-        loads,
-        Learnt(cohort.axis, design, limits),
-    )
+    times, learnt = (earliest, latest, first), Learnt(cohort.axis, design, limits)
+    return Selection(cohort, rules, histories, *times, basis, used, left_out, loads, learnt)
 
 
 def _check_call(cohort: Cohort, rules: Rules) -> None:
@@ -258,9 +249,7 @@ def _read_marker(cohort: Cohort, name: str, option: str, needed: bool = True) ->
     return values
 
 
-def read_loads(
-    cohort: Cohort, name: str, learnt: Learnt | None = None
-) -> tuple[Array, Array, tuple[float, float]]:
+def read_loads(cohort: Cohort, name: str, learnt: Learnt | None) -> tuple[Array, Array, tuple]:
     """Log₁₀ viral loads, from copies per millilitre or their log₁₀; which are limits; any piles."""
     load, side = _read_marker(cohort, name, "viral_load", not learnt), cohort.beyond_limit(name)
     highest = np.nanmax(load, initial=0)
@@ -309,9 +298,7 @@ def _like_percentages(count: Array, subject: Array, time: Array) -> Array:
     before = np.r_[0, np.where(same, count[:-1], 0)]
     after = np.r_[np.where(same, count[1:], 0), 0]
     same_day = same & (time[1:] == time[:-1])
-    twin = np.maximum(
-        np.where(np.r_[False, same_day], before, 0), np.where(np.r_[same_day, False], after, 0)
-    )
+    twin = np.where([np.r_[False, same_day], np.r_[same_day, False]], [before, after], 0).max(0)
     dip = (count <= 60) & (np.minimum(before, after) >= 500)
     return dip | (low & (twin > np.maximum(5 * count, 100)))
 
@@ -334,16 +321,12 @@ def _window(cohort: Cohort, rules: Rules, first: Array, slack: float) -> tuple[A
     return np.where(latest < earliest, latest, earliest), latest
 
 
-def _covariates(
-    cohort: Cohort, text: str, position: Array, learnt: Learnt | None
-) -> tuple[Design, Array]:
+def _covariates(cohort: Cohort, text: str, position: Array, learnt: Learnt | None) -> tuple:
     formula = parse(text)
     if formula.response:
         raise FormulaError(f"covariates={text!r} should list terms only, as 'age + sex' does.")
-    everyone = subject_rows(cohort)
-    rows = Rows(
-        lambda name: everyone.column(name)[position], len(position), cohort.ids[position].take
-    )
+    column = subject_rows(cohort).column
+    rows = Rows(lambda name: column(name)[position], len(position), cohort.ids[position].take)
     if learnt:
         return learnt.design, learnt.design.matrix(rows)
     design, matrix = build_design(formula, rows, baseline=True)

@@ -69,10 +69,8 @@ def lmeed(selection: Selection, delays: Array) -> BackCalculation:
 def compare_slopes(selection: Selection, delays: Array) -> Slopes:
     """Fit the estimators, without covariates; those with model 3 only if someone is treated."""
     selection = select(selection.cohort, replace(selection.rules, covariates=""))
-    fitted, delays = (
-        np.flatnonzero(selection.histories.repeated),
-        delays[selection.histories.position],
-    )
+    fitted = np.flatnonzero(selection.histories.repeated)
+    delays = delays[selection.histories.position]
     people = selection.histories.take(fitted)
     variance = "robust" if (people.weights != 1).any() else "model"
 
@@ -86,10 +84,8 @@ def compare_slopes(selection: Selection, delays: Array) -> Slopes:
         return slope, fit.se["time"], slope + fit.random_effects["time"].to_numpy()
 
     differences = published("2")
-    own, share = (
-        people.lines.time_root / people.lines.time_time,
-        people.weights / people.weights.sum(),
-    )
+    own = people.lines.time_root / people.lines.time_time
+    share = people.weights / people.weights.sum()
     se = np.linalg.norm(share * (own - share @ own)) * np.sqrt(len(own) / (len(own) - 1))
     rows = {"UWLS": (share @ own, se, own), "Model 2": differences, "LME": mixed(0 * own)}
     pairs = {"Model 2 and LME on the dates": (differences, mixed(delays[fitted]))}
