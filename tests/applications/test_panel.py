@@ -203,4 +203,4 @@ def test_no_csv_cell_is_a_formula_and_numbers_stay_numbers(tmp_path):
     assert_allclose(back["value"], -1 / 3, rtol=1e-14)
     assert back.iloc[-1, 1] == "follow-up"
     with pytest.raises(js.OptionError, match="'.tex'"):
-        js.write_table(table, tmp_path / "table.docx")
+        js.write_table(table, tmp_path / "table.pdf")

@@ -265,8 +265,8 @@ def estimate(
         term_knots[term] = thinned(np.array(knots), events, min_events).tolist()
         if len(term_knots[term]) < len(knots):
             simplified[names[term]] = SHAPES[len(term_knots[term])]
-            # Each event in a rare level lowers V(t), which would give its survivors more weight.
-            if not term_knots[term] and events < RARE * len(sets.event_set):
+            # Each of a handful of events lowers V(t) so much that 1/V biases their effect.
+            if events < min(min_events, RARE * len(sets.event_set)):
                 rare.append(int(np.searchsorted(averaged, term)))
     variance = variance.ignoring(rare)
     term_knots = known.term_knots if known else term_knots

@@ -50,7 +50,8 @@ def marker_panel(
     """Set Cox's estimate beside the average effect, for each marker in turn.
 
     Each marker gets its own `mixed_model`, and then `cox` and `average_effect` on the same
-    subjects and events. Markers are not adjusted for one another. One that cannot be fitted, or
+    window. Where the average comes from the likelihood, it also keeps the subjects who were never
+    measured. Markers are not adjusted for one another. One that cannot be fitted, or
     whose estimates rest on a few extreme values, is listed in `failures`, and the rest are kept.
 
     Parameters
