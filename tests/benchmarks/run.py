@@ -10,6 +10,7 @@ if __name__ == "__main__":
         "effects",
         "joint",
         "markers",
+        "trials",
         "prediction",
         "clustering",
         "dating",

@@ -220,7 +220,7 @@ def test_figures_draw_the_numbers(two_causes):
     assert_allclose(drawn, [10, table["incidence"].item()], atol=1e-3)
     assert [len(ax.lines[0].get_xdata()) for ax in axes[:, 0]] == [3, 5]
     assert two_causes.plot_forecast(newcomer()).shape == (3, 2)
-    residuals = two_causes.plot_residuals()[0, 0].lines[0].get_ydata()
+    residuals = two_causes.plot_residuals()[0, 1].lines[0].get_ydata()
     assert_allclose(residuals, two_causes.residuals()["residual"])
     plt.close("all")
 
