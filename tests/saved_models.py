@@ -18,7 +18,7 @@ def visits():
     return table.assign(
         id="PATIENT-" + table["id"].astype(str),
         remark="PRIVATE",
-        count=(table["alk_phos" if "alk_phos" in table else "ast"].fillna(100) // 100).astype(int),
+        count=(table["ast"].fillna(100) // 100).astype(int),
         band=pd.cut(table["age"], [-np.inf, 45.5, 55, np.inf]),
         w=1 + table["id"] % 3,
     )
@@ -133,10 +133,11 @@ MODELS = {
         liver(), "age", marker=mixed(), components=2, baseline="piecewise", strata="trt"
     ),
     "joint breslow": lambda: js.joint_model(
-        liver(weight="w"),
+        few := liver(weight="w").select(liver().ids[::4]),
         "age",
-        marker=mixed("bili ~ year", liver(weight="w"), transform="power", **LINE),
+        marker=mixed("bili ~ year", few, transform="power", **LINE),
         baseline="breslow",
+        extremes="keep",
     ),
     "mixture": lambda: classes("bili", transform="power", membership="age", covariates="sex"),
     "mixture of shapes": lambda: classes(

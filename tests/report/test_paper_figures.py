@@ -41,6 +41,11 @@ def test_nothing_falls_off_a_figure_one_column_wide(pbc, joint, kind, layout):
         assert figure.bbox.padded(1).count_contains(text.get_window_extent().corners()) == 4
 
 
+def test_a_subfigure_takes_either_figure(pbc, joint):
+    for part, fit in zip(plt.figure().subfigures(2), (js.kaplan_meier(pbc), joint), strict=True):
+        assert fit.plot(ax=part.subplots()).has_data()
+
+
 def test_a_forest_draws_the_tables_hazard_ratios(pbc):
     fit = js.cox(pbc, "age + sex")
     ax = fit.plot(labels={"age": "Age"}, per={"age": 10})

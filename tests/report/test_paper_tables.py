@@ -48,6 +48,11 @@ def test_two_terms_with_one_label_keep_their_rows(fit):
     assert len(fit.table({"age": "x", "trt": "x"})) == len(fit.table())
 
 
+def test_pooled_fits_keep_their_ratios_and_references(pbc):
+    pooled = js.pool(js.cox(pbc.select(pbc.ids[k:]), "sex") for k in range(3))
+    assert list(pooled.table()["HR (95% CI)"]) == ["1 (reference)", cell(pooled, "sex[T.m]")]
+
+
 def test_each_family_has_its_own_measure(pbc, bili):
     odds = js.mixed_model(pbc, "ascites ~ year", random="~ 1", family="binomial")
     assert odds.table().to_dict()["OR (95% CI)"] == {"year": cell(odds, "year")}
@@ -83,8 +88,11 @@ def test_a_report_quotes_the_fits_own_numbers_and_options(pbc, bili, weibull):
     assert all(part in text for part in ("312 subjects", "140 events", "Weibull", "model-based"))
     effect = js.average_effect(pbc, "trt", marker=bili, horizon=8)
     assert f"{effect.n_events} events between 0 and 8 years" in effect.report()
+    for method, model in (("spline", "Censoring weights"), ("likelihood", "joint model")):
+        text = effect.refit(pbc, method=method).report()
+        assert [each for each in ("Censoring weights", "joint model") if each in text] == [model]
     assert "stratified Cox" in js.cox(pbc, "age", strata="sex").report()
-    assert "1,945 measurements" in bili.report()
+    assert "1,945 measurements of log(B)" in bili.report({"bili": "B"})
     assert "1 and 2" in js.landmark_model(pbc, "age", landmarks=[1, 2], window=3).report()
 
 

@@ -115,7 +115,7 @@ def test_a_note_on_extreme_values_names_nobody(reloaded):
     fit = js.cox(liver(), "age", marker=mixed())
     assert "PATIENT-200" in repr(fit)
     for each in (reloaded(fit), *reloaded(fit).markers):
-        assert "The cohort had 1 extreme value of log(bili)." in each.summary().notes[-1]
+        assert "The cohort had 1 extreme value of log(bili)." in " ".join(each.summary().notes)
 
 
 def test_strata_given_by_id_become_a_column(reloaded):
@@ -159,6 +159,17 @@ def test_a_cox_file_does_not_show_the_last_subject_at_risk(tmp_path):
     assert not np.isclose(np.abs(numbers)[:, None], table["x"].to_numpy(), 1e-7).any()
 
 
+def test_a_cox_model_whose_other_cause_fails_is_saved_without_forecasts(reloaded):
+    cohort = liver(True)
+    never_transplanted = (cohort.status != 2) & (np.arange(len(cohort)) % 2 == 0)
+    cohort = cohort.with_columns(subjects={"z": pd.Series(never_transplanted, cohort.ids)})
+    fit = js.cox(cohort, "z", cause="death")
+    assert_frame_equal(reloaded(fit).table(), fit.table())
+    for each in (fit, reloaded(fit)):
+        with pytest.raises(js.FitError, match="needs the hazard of 'transplant'"):
+            each.predict_survival(cohort, times=3)
+
+
 def test_dates_are_counted_from_the_fits_origin(reloaded):
     start = pd.Timestamp("2001-03-01")
     table = liver().visits[["id", "bili"]].assign(diagnosed=start - pd.Timedelta(days=400))
@@ -188,3 +199,11 @@ def test_dates_are_counted_from_the_fits_origin(reloaded):
 def test_every_kind_of_term_means_the_same_when_loaded(term, reloaded):
     fit = mixed(f"albumin ~ {term}", random="~ 1")
     assert_frame_equal(reloaded(fit).predict(newcomers()), fit.predict(newcomers()), rtol=1e-11)
+
+
+def test_a_joint_models_file_does_not_grow_with_its_cohort(tmp_path):
+    sizes = []
+    for cohort in (liver().select(liver().ids[:220]), liver().resample(np.arange(2000) % 312)):
+        js.joint_model(cohort, "age", marker=mixed(cohort=cohort)).save(tmp_path / "model")
+        sizes.append((tmp_path / "model").stat().st_size)
+    assert sizes[1] < 1.05 * sizes[0] < 20_000

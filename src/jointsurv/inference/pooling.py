@@ -1,7 +1,7 @@
 """Rubin's rules: one analysis from its repeats on several imputations."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.special import fdtrc, stdtr, stdtrit
 from jointsurv.errors import DataError, OptionError, listing
 from jointsurv.inference.contrasts import wald_statistic
 from jointsurv.inference.estimates import Estimates, normal_quantile
+from jointsurv.inference.presentation import Wording
 from jointsurv.numerics import Array
 from jointsurv.report.summary import Summary
 
@@ -28,6 +29,10 @@ class Pooled(Estimates):
 
     imputations: int
     between: Array
+    wording: Wording = Wording()
+
+    def _wording(self) -> Wording:
+        return self.wording
 
     @property
     def between_share(self) -> pd.Series:
@@ -91,6 +96,7 @@ def pool(fits: Iterable[Any]) -> Pooled:
     -------
     Pooled
     """
+    fits = list(fits)
     pairs = [_estimates(fit) for fit in fits]
     if len(pairs) < 2:
         raise OptionError(f"Pooling needs at least two fits, and got {len(pairs)}.")
@@ -106,7 +112,9 @@ def pool(fits: Iterable[Any]) -> Pooled:
     estimates = np.array([coef for coef, _ in pairs], dtype=float)
     between = (1 + 1 / count) * np.atleast_2d(np.cov(estimates, rowvar=False))
     total = np.mean([covariance for _, covariance in pairs], axis=0) + between
-    return Pooled(pd.Series(estimates.mean(axis=0), terms, name="estimate"), total, count, between)
+    coef = pd.Series(estimates.mean(axis=0), terms, name="estimate")
+    wording = fits[0]._wording() if isinstance(fits[0], Estimates) else Wording()
+    return Pooled(coef, total, count, between, replace(wording, methods=None))
 
 
 def _estimates(fit: Any) -> tuple[pd.Series, Any]:

@@ -131,7 +131,7 @@ def _rows(
 
 def labelled_rows(
     fits: Mapping[Any, Any],
-    labels: Names,
+    words: Labels,
     per: Names,
     terms: Any,
     exponentiate: bool | None,
@@ -144,7 +144,7 @@ def labelled_rows(
     check_option("exponentiate", exponentiate, (None, False, True))
     if not (isinstance(fits, Mapping) and fits and all(hasattr(f, "coef") for f in fits.values())):
         raise OptionError("Give the fits in a dictionary by name, as in {'Crude': a, 'Full': b}.")
-    words, units = Labels(labels), Labels(per, "per")
+    units = Labels(per, "per")
     terms = [terms] if isinstance(terms, str) else terms
     if terms is not None and not len(terms):
         raise OptionError("terms= is empty. Name a term, or leave it out for all.")
@@ -230,7 +230,7 @@ def model_table(
         Of text, blank where a model lacks the term.
     """
     check_option("p", p, (True, False))
-    rows = labelled_rows(fits, labels, per, terms, exponentiate, level)
+    rows = labelled_rows(fits, Labels(labels), per, terms, exponentiate, level)
     rows = rows.assign(cell=cells(rows, digits), p=rows["p"].map(p_text))
     # Rows are matched by the coefficient, since two may have been given one label.
     names = rows.drop_duplicates("name").set_index("name")["label"]
@@ -265,7 +265,7 @@ def forest_plot(
     """
     from jointsurv.report.forest import forest
 
-    rows = labelled_rows(fits, labels, per, terms, exponentiate, level)
+    rows = labelled_rows(fits, Labels(labels), per, terms, exponentiate, level)
     kinds = set(rows["ratio"].fillna(""))
     if len(kinds) > 1 and "" in kinds:
         raise OptionError("Ratios and differences cannot share an axis. Give exponentiate=.")
@@ -281,8 +281,9 @@ def _is_curve(name: str) -> bool:
 
 def report(fit: Any, labels: Names, per: Names, terms: Any, level: float, digits: int) -> str:
     """The sentences on a fit's methods, and then those on its results."""
-    wording, rows = fit._wording(), labelled_rows({"": fit}, labels, per, terms, None, level)
-    sentences = [wording.methods(Labels(labels))] if wording.methods else []
+    wording, words = fit._wording(), Labels(labels)
+    sentences = [wording.methods(words)] if wording.methods else []
+    rows = labelled_rows({"": fit}, words, per, terms, None, level)
     rows = rows[~rows["reference"]]
     # An intercept, or one column of a spline, says nothing in a sentence.
     quoted = (rows["name"] != "Intercept") & ~rows["name"].map(_is_curve)
@@ -296,9 +297,9 @@ def report(fit: Any, labels: Names, per: Names, terms: Any, level: float, digits
             against = f" against {row.versus}" if isinstance(row.versus, str) else ""
             label = " ".join(row.label.rsplit(": ", 1)) if against else row.label
             by_unit = _numeric_factors(row.name) == [row.name] and "per " not in label.lower()
-            by_unit &= row.name != "Intercept"
+            by_unit &= row.name != "Intercept" and bool(wording.methods or wording.ratio)
             results.append(f"{cell} {'per unit of' if by_unit else 'for'} {label}{against}")
-        measure = RATIOS[wording.ratio] if wording.ratio else "coefficient"
+        measure = RATIOS[wording.ratio] if wording.ratio else "estimate"
         joined = (
             results[0] if len(results) == 1 else f"{'; '.join(results[:-1])}; and {results[-1]}"
         )

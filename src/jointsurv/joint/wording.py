@@ -30,8 +30,7 @@ def joint_wording(fit: Any) -> Wording:
             f"We fitted a joint model by maximum likelihood to {counts['subjects']:,} subjects, "
             f"with {events}." + words.markers_in_words(options["marker"], labels, "described by")
         )
-        if options["components"] > 1:
-            text += f" The random effects followed a mixture of {options['components']} normals."
+        text += words.mixture_in_words(options["components"])
         formulas = [words.hazard_in_words(own, labels) for own in terms]
         if len(set(formulas)) == 1:
             text += f" {'Each cause-specific' if several else 'The'} hazard depended on "

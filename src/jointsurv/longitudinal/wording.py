@@ -75,6 +75,11 @@ def mixed_wording(fit: Any) -> Wording:
     return marker_wording(fit.model, methods)
 
 
+def mixture_in_words(components: int) -> str:
+    """A sentence on the law of the random effects, unless it is one normal."""
+    return f" The random effects followed a mixture of {components} normals." * (components > 1)
+
+
 def weights_in_words(weighted: bool) -> str:
     """A sentence on sampling weights, if there were any."""
     return " Sampling weights were applied at every stage; the counts are unweighted." * weighted

@@ -14,6 +14,7 @@ from jointsurv.report.style import (
     NARROW,
     RED,
     given_axes,
+    inches_wide,
     literal,
     panels,
     plain_log_axis,
@@ -79,7 +80,7 @@ def patient_plot(
             if is_log:
                 plain_log_axis(ax.yaxis, low, high, 5)
     for ax, title in zip(axes[0], titles, strict=True):
-        inches = ax.get_position().width * ax.figure.get_figwidth()
+        inches = inches_wide(ax)
         ax.set_title(literal(textwrap.fill(title, max(14, int(16 * inches)))), fontsize=9)
     ending = f"; {outcome[1]} at {_short(outcome[0])}" if outcome else ""
     line = " (solid line)" if outcome and outcome[0] <= until else ""

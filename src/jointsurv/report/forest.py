@@ -12,6 +12,7 @@ from jointsurv.report.style import (
     GREY,
     NARROW,
     ORANGE,
+    inches_wide,
     literal,
     make_room,
     panels,
@@ -40,7 +41,7 @@ def _bars(
 @styled
 def forest(rows: pd.DataFrame, xlabel: str, *, ratios: bool, ax: Any = None) -> Any:
     """Each of `labelled_rows`, under its part's heading, and beside it any `text`."""
-    width = NARROW if ax is None else ax.get_position().width * ax.figure.get_figwidth() / 0.8
+    width = NARROW if ax is None else inches_wide(ax) / 0.8
     lines: list[dict[str, Any]] = []
     for part, own in rows.groupby("part", sort=False):
         lines += [{"label": part, "heading": True}] * bool(part) + own.to_dict("records")

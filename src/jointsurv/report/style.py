@@ -83,6 +83,11 @@ def plain_log_axis(axis: Any, low: float, high: float, most: int) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def inches_wide(ax: Any) -> float:
+    """The width of some axes."""
+    return float(ax.bbox.width / ax.figure.dpi)
+
+
 def make_room(ax: Any, below: float = 0) -> None:
     """Shrink axes so that their labels, and so many points `below` them, stay on the page.
 
@@ -90,10 +95,10 @@ def make_room(ax: Any, below: float = 0) -> None:
     """
     figure = ax.figure
     if figure.get_layout_engine() is None:
-        page = figure.transFigure.inverted()
+        page = figure.transSubfigure.inverted()
         box, drawn = ax.get_position(), ax.get_tightbbox().transformed(page)
         left, right = box.x0 + max(0.01 - drawn.x0, 0), box.x1 - max(drawn.x1 - 0.99, 0)
-        bottom = box.y0 + max(0.01 - drawn.y0, below / 72 / figure.get_figheight())
+        bottom = box.y0 + max(0.01 - drawn.y0, below / 72 * figure.dpi / figure.bbox.height)
         if left < right and bottom < box.y1:
             ax.set_position([left, bottom, right - left, box.y1 - bottom])
             ax.set_in_layout(True)

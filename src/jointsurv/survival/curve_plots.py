@@ -11,6 +11,7 @@ from jointsurv.numerics import Array
 from jointsurv.report.style import (
     NARROW,
     given_axes,
+    inches_wide,
     line_style,
     literal,
     make_room,
@@ -60,7 +61,7 @@ def curves_plot(
         if own is axes[0] and (legend is not None or not first):
             names = [literal(curve.label) for curve in drawn]
             own.legend(lines, names, title=literal(legend or ""), handlelength=2.6)
-        inches = own.get_position().width * own.figure.get_figwidth()
+        inches = inches_wide(own)
         own.set_title(literal(textwrap.fill(title, max(20, int(13 * inches)))))
         own.set_ylabel(literal(ylabel))
     for own in axes:
@@ -96,7 +97,7 @@ def _time_axis(ax: Any, groups: Sequence[Drawn], ticks: Array | None) -> Array:
     """Fix the ticks, so that the numbers at risk stay under them."""
     start, end = min(g.start for g in groups), max(g.exit[-1] for g in groups)
     if ticks is None:
-        inches = ax.get_position().width * ax.figure.get_figwidth()
+        inches = inches_wide(ax)
         digits = len(f"{max(len(group.exit) for group in groups):,}")
         bins = int(np.clip(inches / max(0.5, 0.11 * digits), 3, 8))
         ticks = np.asarray(MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(start, end))

@@ -7,8 +7,11 @@ from jointsurv.longitudinal import wording as words
 from jointsurv.report.labels import Labels
 
 
-def _errors(fit: Any, counts: dict[str, Any]) -> str:
-    options, modelled = fit.call.options, any(hasattr(m, "model") for m in fit.markers)
+def _errors(fit: Any, counts: dict[str, Any], two_stage: bool = True) -> str:
+    options, modelled = (
+        fit.call.options,
+        two_stage and any(hasattr(m, "model") for m in fit.markers),
+    )
     clustered = options.get("cluster") is not None
     errors = words.errors_in_words(options["variance"], counts["replicates"], clustered, modelled)
     return words.weights_in_words(counts["weighted"]) + errors
@@ -29,17 +32,27 @@ def hazard_wording(fit: Any, unit: str | None, averaged: bool = False) -> Wordin
         text = f"Among {fit.n_subjects:,} subjects there were {fit.n_events:,} events"
         text += f"{cause or ''}{window}. We related the {'cause-specific ' * bool(cause)}hazard to "
         text += words.hazard_in_words(fit.terms, labels)
-        text += f", in a {'stratified ' * (options['strata'] is not None)}Cox model"
+        is_joint = averaged and fit.method == "likelihood"
+        model = "joint model fitted by maximum likelihood" if is_joint else "Cox model"
+        text += f", in a {'stratified ' * (options['strata'] is not None)}{model}"
         if averaged:
             of = [t for n, t in zip(fit.coef.index, fit.coef_terms, strict=True) if n in fit.of]
-            text += (
-                f", and averaged the log hazard ratio of {words.terms_in_words(of, labels)} over "
-                f"the times of the events (the {fit.method} estimator). Censoring weights, the "
-                f"largest {fit.largest_weight:.1f}, allowed for loss to follow-up"
-            )
-        visits = "earlier visits" if options["predict_from"] == "history" else "all visits"
-        text += "." + words.markers_in_words(fit.markers, labels, f"predicted from {visits} by")
-        return text + _errors(fit, counts) + words.direct_in_words([fit.terms], fit.markers, labels)
+            text += f", and averaged the log hazard ratio of {words.terms_in_words(of, labels)} "
+            text += "over the times of the events"
+        if is_joint:
+            text += " that the model expects without censoring."
+            text += words.markers_in_words(fit.markers, labels, "described by")
+            text += words.mixture_in_words(fit.components)
+        else:
+            if averaged:
+                text += (
+                    f" (the {fit.method} estimator). Censoring weights, the largest "
+                    f"{fit.largest_weight:.1f}, allowed for loss to follow-up"
+                )
+            visits = "earlier visits" if options["predict_from"] == "history" else "all visits"
+            text += "." + words.markers_in_words(fit.markers, labels, f"predicted from {visits} by")
+        text += _errors(fit, counts, two_stage=not is_joint)
+        return text + words.direct_in_words([fit.terms], fit.markers, labels)
 
     return Wording("HR", words.hazard_levels([fit.terms]), (), methods)
 
