@@ -1,7 +1,8 @@
 """Time `cluster` beside lme4's `lmer`, and the distance matrix on one core and on all.
 
 lcmm's `hlme` (two classes, one start) takes about 126 times as long as `lmer` at 800 subjects,
-and clustra (three classes) about 11 times. Neither need be installed.
+and clustra (three classes) about 11 times. On the liver cohort `Jointlcmm` (two classes, ten
+starts) takes about 540 times. Neither package need be installed.
 """
 
 import resource
@@ -61,6 +62,19 @@ def beside_lmer(cohort, calls, repeats):
     return pd.DataFrame({"seconds": seconds, "x lmer": seconds / lmer})
 
 
+def joint_classes():
+    pbc, joint = js.datasets.pbc(), {"k": 2, "hazard": "age + trt"}
+    visits = pbc.visits[["id", "year", "bili"]]
+    lmer = r_seconds("lmer(log(bili) ~ year + (year | id), visits)", {"visits": visits})
+    seconds = {
+        name: python_seconds(partial(js.cluster, pbc, "log(bili)", method=name, **joint), 3)
+        for name in ("growth_mixture", "spline_mixture")
+    }
+    seconds = pd.Series({"lmer": lmer, **seconds})
+    table = pd.DataFrame({"seconds": seconds, "x lmer": seconds / lmer})
+    print(f"\nTwo joint classes on the liver cohort\n{table.round(3)}")
+
+
 def largest():
     cohort = curved(100_000)
     start = time.process_time()
@@ -89,4 +103,5 @@ if __name__ == "__main__":
             make.__name__: beside_lmer(make(n), calls, repeats) for make in (curved, straight)
         }
         print(f"\n{n:,} subjects\n{pd.concat(tables, axis=1).round(3)}")
+    joint_classes()
     distance_matrix()

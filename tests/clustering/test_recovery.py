@@ -1,5 +1,7 @@
 """Known truths: the generators, the error rates, the choice of k, and clusters in hazard models."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ from scipy.stats import norm
 from sklearn.cluster import KMeans
 
 import jointsurv as js
-from jointsurv.clustering.choice import by_gap
+from jointsurv.clustering.choice import by_distinct_classes, by_gap
 from jointsurv.clustering.kmeans import GridValues
 from jointsurv.clustering.trajectories import Reader
 from jointsurv.simulate import TrajectoryCase, TrajectoryChallenge, agreement
@@ -110,6 +112,13 @@ def test_gap_statistic_tells_one_group_from_two(method, apart):
     )
     fit = js.cluster(js.Cohort(visits), "y", k=range(1, 4), method=method, criterion="gap")
     assert fit.k == (2 if apart else 1)
+
+
+def test_no_larger_k_is_examined_once_a_continuum_was_cut():
+    bics = {1: 90, 2: 30, 3: 0, 4: 10, 5: 20}
+    fits = {k: SimpleNamespace(criteria={"bic": bic}) for k, bic in bics.items()}
+    chosen, examined = by_distinct_classes(fits, {2: 0.3, 3: 0.0, 4: 0.0, 5: 0.3}.get)
+    assert (chosen, examined.index.tolist()) == (2, [3, 2])
 
 
 def test_gap_rule_by_hand():

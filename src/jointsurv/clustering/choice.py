@@ -19,11 +19,17 @@ REFERENCES = 10
 def by_distinct_classes(
     partitions: Mapping[int, Partition], distinctness: Callable[[int], float]
 ) -> tuple[int, pd.Series]:
-    """The k with the lowest BIC whose classes are all distinct, and each k's that was examined."""
+    """The k with the lowest BIC whose classes are all distinct, and each k's that was examined.
+
+    Once a fit has cut a continuum, those with more classes and a higher BIC are passed over. They
+    cut it finer, and pairs of small classes can look distinct by chance.
+    """
     examined: dict[int, float] = {}
     for k in sorted(partitions, key=lambda k: partitions[k].criteria["bic"]):
         if k == 1:
             return k, pd.Series(examined, dtype=float)
+        if k > min(examined, default=k):
+            continue
         examined[k] = distinctness(k)
         if examined[k] > DISTINCT:
             return k, pd.Series(examined, dtype=float)
