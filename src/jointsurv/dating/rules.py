@@ -15,7 +15,7 @@ from jointsurv.cohort.tables import as_numbers
 from jointsurv.cohort.times import DAYS_PER_YEAR, YEARS_PER_UNIT
 from jointsurv.dating.histories import Histories, Loads
 from jointsurv.errors import DataError, FormulaError, OptionError, choices, listing
-from jointsurv.longitudinal.response import _piles
+from jointsurv.longitudinal.response import piles
 from jointsurv.numerics import Array
 from jointsurv.numerics.linalg import require_independent
 
@@ -263,7 +263,7 @@ def read_loads(cohort: Cohort, name: str, learnt: Learnt | None) -> tuple[Array,
             f"with -1 beside it in a column '{name}_limit' that is otherwise 0."
         )
     load = load if highest <= HIGHEST_LOG_LOAD else np.log10(load)
-    low, high = learnt.load_limits if learnt else _piles(load[(side == 0) & ~np.isnan(load)])
+    low, high = learnt.load_limits if learnt else piles(load[(side == 0) & ~np.isnan(load)])
     return load, np.select([side != 0, load <= low, load >= high], [side, -1, 1], 0), (low, high)
 
 

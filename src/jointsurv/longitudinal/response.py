@@ -59,7 +59,7 @@ class Response:
             return response
         visits, values = response.measured(cohort)
         marks = response.marks(cohort, visits, values)
-        given = given or _piles(values[marks == 0])
+        given = given or piles(values[marks == 0])
         response = replace(response, distribution=replace(distribution, limits=given, marked=True))
         if (marks | response.distribution.working(values)[1]).all():
             raise DataError(
@@ -122,7 +122,7 @@ def _read_limits(limits: Any) -> tuple[float, float] | None:
     )
 
 
-def _piles(values: Array) -> tuple[float, float]:
+def piles(values: Array) -> tuple[float, float]:
     """The limits that piles at the least and the greatest value show; infinite without a pile."""
     return _floor(values), -_floor(-values)
 
