@@ -73,7 +73,11 @@ def wanders(marker: MixedFit) -> bool:
         return False
     curve = f"ns(`{cohort.roles.time}`, 3)"
     formula = f"{marker.formula.partition('~')[0]} ~ {curve}"
-    others = [c.term for c in model.fixed.columns if c.parts and cohort.roles.time not in c.term]
+    read = [
+        (c.term, {v for f, _ in c.parts for v in f.expression.variables})
+        for c in model.fixed.columns
+    ]
+    others = [term for term, names in read if names and cohort.roles.time not in names]
     formula = " + ".join([formula, *dict.fromkeys(others)])
     try:
         straight = marker.refit(cohort, formula=formula, random=marker.call.options["random"])

@@ -75,7 +75,7 @@ class EffectFit(HazardFit):
         # Refits that check this estimate, or give its variance, keep to its method.
         same = replace(call, options={**call.options, "method": solved.method})
         codes = pd.Series(window.censoring.group, solved.data.cohort.ids).clip(lower=0)
-        held = {"min_events": events_for_a_knot(call.options)}
+        held: dict[str, Any] = {"min_events": events_for_a_knot(call.options)}
         held |= {} if is_modelled(call.options) else {"censoring": codes, "split_on": None}
         check = check_extremes(solved, same, (window.start, window.horizon), **held)
         fields = cls.weighted_fields(solved, window, groups, same, call.options["variance"])
