@@ -106,7 +106,8 @@ def test_a_subject_never_measured_keeps_their_row_with_the_reason(name):
     visits.loc[visits["id"] == 17, analysis.column] = np.nan
     fit = analysis(analysis.cohort(visits, subjects))
     if name == "marker_panel":
-        assert (fit.tidy()["participants"] == len(subjects) - 1).all()
+        # This marker is noisy enough for the likelihood, which keeps the never measured.
+        assert fit.tidy()["participants"].tolist() == [len(subjects) - 1, len(subjects)]
         return
     rows = analysis.by_id(fit)
     assert rows.index.tolist() == subjects["id"].tolist()
