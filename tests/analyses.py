@@ -175,6 +175,14 @@ ANALYSES = {
         f"cluster {method}": clusters(method, "covariates weights")
         for method in ("spline_mixture", "growth_mixture", "gbtm")
     },
+    "cluster joint likelihood": Analysis(
+        lambda cohort, terms, **o: js.cluster(
+            cohort, "marker", **{"k": 2, "method": "growth_mixture", "hazard": terms, **o}
+        ),
+        lambda fit: fit.follow_up["share"],
+        lambda fit: fit.probabilities,
+        "marker method covariates hazard weights",
+    ),
     **{f"cluster {method}": clusters(method) for method in ("two_step", "spline_kmeans", "kml")},
     **{
         f"cluster {method}": clusters(method, "")
