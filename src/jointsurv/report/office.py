@@ -42,8 +42,10 @@ def _spans(header: Sequence[Row]) -> Iterator[tuple[int, int, int]]:
 
 
 def _widths(rows: Sequence[Row], most: int) -> list[int]:
+    """Each column's, in characters. The first row is in bold, which takes more room."""
     return [
-        min(most, max(len(cell[0]) for cell in column)) + 5 for column in zip(*rows, strict=True)
+        min(most, max([len(heading[0]) * 5 // 4, *(len(cell[0]) for cell in cells)])) + 5
+        for heading, *cells in zip(*rows, strict=True)
     ]
 
 

@@ -123,7 +123,9 @@ def _numbers_at_risk(
         row, counts = (place + 1) * (2 - beside), group.at_risk(times)
         if named and beside:
             margin = 4 + 2 * len(f"{counts[0]:,}") if len(counts) else 4
-            write(literal(group.label), 0, row, "axes fraction", -margin, ha="right")
+            # A bare number would pass for one of the counts.
+            label = literal(group.label) + ":" * group.label[-1:].isdigit()
+            write(label, 0, row, "axes fraction", -margin, ha="right", fontstyle="italic")
         elif named:
             write(literal(group.label), 0, row - 1, "axes fraction", fontstyle="italic")
         for time, count in zip(times, counts, strict=True):
