@@ -16,6 +16,7 @@ if __name__ == "__main__":
         "dating",
         "applications",
         "interfaces",
+        "saving",
     ):
         print(f"\n===== {name} =====", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(f"{name}.py")], check=True)
