@@ -18,7 +18,7 @@ def visits():
     return table.assign(
         id="PATIENT-" + table["id"].astype(str),
         remark="PRIVATE",
-        count=(table["ast"].fillna(100) // 100).astype(int),
+        count=(table["platelet"].fillna(250) // 5).astype(int),
         band=pd.cut(table["age"], [-np.inf, 45.5, 55, np.inf]),
         w=1 + table["id"] % 3,
     )
@@ -32,7 +32,7 @@ def liver(competing=False, **roles):
 
 
 def newcomers():
-    """Three people as seen by year two, under ids of their own."""
+    """Three people as seen by year two. Stored predictions are theirs, so never change them."""
     table = visits().query("id in ['PATIENT-2', 'PATIENT-7', 'PATIENT-24'] and year <= 2")
     table = table.assign(id=table["id"].str.replace("PATIENT", "new"), age=table["age"].round())
     return js.Cohort(table.drop(columns=["years", "status"]), time="year", unit="years")
