@@ -111,7 +111,7 @@ def _gain_from_skewness(together: Evaluation, in_first: Array) -> float:
     centred = in_first - np.average(in_first, weights=weights)
     revealed = (1.01 * identity[..., None] - covariances) @ (weights * centred**2)
     parting = np.linalg.solve(revealed, blups @ (weights * centred))
-    charge = len(blups) * np.log(max(weights.sum(), np.e)) / 2
+    charge = len(blups) * np.log(max(weights.sum(), np.exp(1))) / 2
     apart = sum(max(gain(each) - charge, 0) for each in _most_skewed(blups, weights))
     return max(gain(parting / np.linalg.norm(parting)) - 1, apart)
 
