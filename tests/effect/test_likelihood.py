@@ -150,3 +150,8 @@ def test_paths_that_wander_keep_the_spline():
     fit = analyse(hard_design("wandering").sample(0))
     assert fit.method == "spline"
     assert "wander from their straight lines" in text(fit)
+
+
+def test_a_few_values_at_a_limit_do_not_hide_wandering(pbc):
+    marker = js.mixed_model(pbc, "log(bili) ~ year", limits=(np.log(0.2), np.inf))
+    assert "wander" in text(js.average_effect(pbc, marker=marker, horizon=8))

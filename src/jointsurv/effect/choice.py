@@ -7,7 +7,6 @@ from jointsurv.effect.estimators import Averaged, is_modelled
 from jointsurv.errors import JointsurvError
 from jointsurv.inference.bootstrap import Bootstrap
 from jointsurv.joint.model import MOST_RANDOM
-from jointsurv.longitudinal.likelihood import Solution
 from jointsurv.longitudinal.results import MixedFit
 from jointsurv.survival.data import HazardData
 from jointsurv.survival.noise import prediction_variance
@@ -18,6 +17,7 @@ NOISE_THAT_MATTERS = 0.06
 # Paths wander when curves take this share of the error's variance, and raise the log-likelihood by
 # more than chance would once in a thousand times.
 WANDERING_SHARE, PLAIN_GAIN = 0.2, 12.0
+FEW_CENSORED = 0.02
 
 
 def obstacle(data: HazardData, options: Mapping[str, Any]) -> str | None:
@@ -69,7 +69,9 @@ def choose(pilot: Averaged) -> tuple[bool, str]:
 def wanders(marker: MixedFit) -> bool:
     """Whether much of what straight paths call error is plainly part of each subject's path."""
     model, cohort = marker.model, marker.cohort
-    if len(model.random.columns) > 2 or not isinstance(marker.groups[0].solution, Solution):
+    # A few values at a limit can be taken as exact here. Many would bend every path.
+    censored = (marker.groups[0].data.beyond != 0).mean()
+    if len(model.random.columns) > 2 or marker.family != "normal" or censored > FEW_CENSORED:
         return False
     curve = f"ns(`{cohort.roles.time}`, 3)"
     formula = f"{marker.formula.partition('~')[0]} ~ {curve}"
@@ -80,8 +82,8 @@ def wanders(marker: MixedFit) -> bool:
     others = [term for term, names in read if names and cohort.roles.time not in names]
     formula = " + ".join([formula, *dict.fromkeys(others)])
     try:
-        straight = marker.refit(cohort, formula=formula, random=marker.call.options["random"])
-        curved = marker.refit(cohort, formula=formula, random=f"~ {curve}")
+        straight = marker.refit(cohort, formula=formula, limits=None)
+        curved = straight.refit(cohort, random=f"~ {curve}")
     except JointsurvError:
         return False  # too few visits to tell
     gain = (curved.loglik - straight.loglik) / cohort.weights.mean()
