@@ -82,7 +82,8 @@ def mixed_model(
         looks for a pile in a marker with ten values or more: an extreme value that holds 2.5% of
         the measurements and twice as many as each of the next three, or 10% and as many.
         If the pile stands apart, as half a limit does, or the rounding is coarse, the limit is put
-        half a step short of the next value. None censors nothing.
+        half a step short of the next value; but one far from values that end in a thin tail is a
+        code, and not a limit. None censors nothing.
     transform : {None, "power", "spline"}
         Estimate h: a shifted power, or a rising spline for a bounded score. It is scaled to keep
         the marker's mean and standard deviation. Standard errors and later fits take it as known.

@@ -143,7 +143,19 @@ def _floor(values: Array) -> float:
     gap, *steps = np.diff(distinct[: NEIGHBOURS + 2])
     spacing, spread = min(gap, np.median(steps)), values.std()
     apart = gap > max(2 * spacing, spread / 50)
+    if apart and not _is_cut_off(values[values > distinct[0]], counts[0], gap, spacing):
+        return -np.inf
     return float(distinct[1] - spacing / 2 if apart or gap > spread / 5 else distinct[0])
+
+
+def _is_cut_off(rest: Array, piled: int, gap: float, spacing: float) -> bool:
+    """Whether the values above a pile end abruptly, and not far from it, as at a limit.
+
+    A code for a missing value, such as -99, leaves them their thin tail, and is left to be extreme.
+    """
+    count = min(max(piled, len(rest) // 10), len(rest) - 1)
+    first, middle, last = np.sort(rest)[[0, count // 2, count]]
+    return bool(gap < 3 * rest.std() and middle - first < 2.5 * (last - middle + spacing))
 
 
 def _some_visits(expression: Expression, cohort: Cohort) -> Array:
