@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from lifelines import WeibullAFTFitter
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import logsumexp
@@ -107,7 +106,11 @@ def test_without_association_it_is_lifelines_weibull(late_entry):
     table["b"] = np.where(cohort.status, cohort.exit_time, np.inf)
     entry = {"entry_col": "entry"} if late_entry else {}
     table = table.assign(entry=cohort.entry_time) if late_entry else table
-    peer = WeibullAFTFitter().fit_interval_censoring(table, "a", "b", **entry)
+    peer = (
+        pytest.importorskip("lifelines")
+        .WeibullAFTFitter()
+        .fit_interval_censoring(table, "a", "b", **entry)
+    )
     log_shape = peer.params_["rho_", "Intercept"]
     expected = -np.exp(log_shape) * peer.params_["lambda_"][["trt", "Intercept"]]
     assert_allclose([own.coef["trt"], *own.baseline["estimate"]], [*expected, log_shape], atol=2e-3)

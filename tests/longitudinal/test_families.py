@@ -334,3 +334,6 @@ def test_counts_with_no_extra_variance_give_the_poisson_joint_model():
         )
         assert (abs(wider.coef - poisson.coef) < 0.3 * poisson.se).all()
         assert wider.loglik > poisson.loglik - 0.03
+        when = {"cohort": cohort.select(cohort.ids[:3]), "landmark": 1, "times": 3}
+        limits = [fit.predict_survival(**when)[["lower", "upper"]] for fit in (poisson, wider)]
+        assert_allclose(*limits, atol=0.05)

@@ -125,7 +125,7 @@ class MixtureClustering(Saveable, Clustering, Estimates):  # type: ignore[misc] 
     def transform(self) -> pd.Series | None:
         """The `power` and `origin` of the estimated transform, or None if there is none.
 
-        The classes are normal in |marker - origin| raised to the power, where zero means the
+        The classes are normal in ``|marker - origin|`` raised to the power, where zero means the
         logarithm. Very different pairs can give nearly the same curve, so read `transformed`.
         """
         if (transform := self._transform) is None:

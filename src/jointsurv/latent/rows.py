@@ -186,13 +186,12 @@ def hazard_rows(
         terms, subject = model.terms[cause], owner[pieces]
         raw = hazard.time_part(at).take(which, axis=0)
         raw *= covariates.parts[cause].take(spell[pieces], axis=0)
-        features: Array = raw @ terms.transform
         tables.append(
             Rows(
                 Poisson(),
                 np.r_[0, np.bincount(subject, minlength=len(positions)).cumsum()],
-                response.take(which, axis=0),
-                features - terms.shift,
+                np.asarray(response.take(which, axis=0)),
+                raw @ terms.transform - terms.shift,
                 terms.column,
                 slice(0),
                 cause,

@@ -27,6 +27,7 @@ COUNTS, ORDER, MOST_NODES = (48, 7, 4, 3), 4, 20_000
 # The weight of what is forecast, beside the data's curvature, in turning the axes.
 EMPHASIS = 10.0
 PANELS = 12
+FLAT_VARIANCE = 4.0
 DRAWS, POINTS_PER_DRAW = 200, 16
 BLOCK_SIZE = 1_000_000
 
@@ -274,6 +275,10 @@ def _draw_parameters(model: LatentModel, rng: np.random.Generator) -> Array:
     steps = np.flatnonzero(events)
     rest = model.covariance.copy()
     rest[steps, steps] -= 1 / events[steps]
+    # A dispersion on its boundary has no normal law, and makes no difference there.
+    dispersions = range(model.structure.n_entries, model.structure.dispersions[-1].stop)
+    flat = np.isin(origin, dispersions) & (np.diag(rest) > FLAT_VARIANCE)
+    rest[flat], rest[:, flat] = 0, 0
     variances, directions = np.linalg.eigh(rest)
     root = directions * np.sqrt(np.maximum(variances, 0)) @ directions.T
     shifts = rng.standard_normal((DRAWS // 2, len(events))) @ root
