@@ -112,6 +112,7 @@
     let waiting;
     const later = () => {
       clearTimeout(waiting);
+      delete document.documentElement.dataset.fitted;
       waiting = setTimeout(fit, 100);
     };
     fit();

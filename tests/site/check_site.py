@@ -84,6 +84,16 @@ def settle(page, width=390):
     page.wait_for_selector(f"html[data-fitted='{width}']", state="attached", timeout=120_000)
 
 
+def lasting_faults(page, kind, width):
+    """The faults that remain once the sidebars have stopped sliding and the page is fitted again."""
+    for _ in range(5):
+        if not faults(page, kind):
+            return []
+        page.wait_for_timeout(500)
+        settle(page, width)
+    return faults(page, kind)
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_page(page, address, name):
     page.emulate_media(color_scheme="dark")
@@ -92,7 +102,7 @@ def test_page(page, address, name):
     for width in (390, 1280):
         settle(page, width)
         for kind in ("stretched", "cutOff", "unsigned", "brokenNames"):
-            assert faults(page, kind) == [], f"{kind} at {width} px"
+            assert lasting_faults(page, kind, width) == [], f"{kind} at {width} px"
     assert page.get_attribute("html", "data-theme") == "dark"
     assert faults(page, "illegible") == []
     assert page.locator("article .math:not(:has(mjx-container))").all_inner_texts() == []
