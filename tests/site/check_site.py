@@ -85,7 +85,7 @@ def settle(page, width=390):
 
 
 def lasting_faults(page, kind, width):
-    """The faults that remain once the sidebars have stopped sliding and the page is fitted again."""
+    """The faults that remain once the sidebars have stopped and the page is fitted again."""
     for _ in range(5):
         if not faults(page, kind):
             return []
