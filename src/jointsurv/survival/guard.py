@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointsurv.cohort.cohort import Cohort
-from jointsurv.errors import FitError, HorizonError
+from jointsurv.errors import CollinearityError, FitError, HorizonError, NoEventsError
 from jointsurv.inference.call import Call
 from jointsurv.longitudinal.extremes import (
     REMEDIES,
@@ -24,10 +24,12 @@ from jointsurv.survival.influence import Solved
 
 @contextmanager
 def naming_extremes(markers: Sequence[Marker], extremes: str) -> Iterator[None]:
-    """Add the markers' extreme measurements to the message of a fit that fails."""
+    """Add the markers' extreme measurements to the message of a fit that they may have failed."""
     try:
         yield
     except ExtremesError:
+        raise
+    except (CollinearityError, NoEventsError):
         raise
     except FitError as error:
         if extremes == "error" and (named := describe_extremes(markers)):
