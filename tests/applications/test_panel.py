@@ -204,3 +204,18 @@ def test_no_csv_cell_is_a_formula_and_numbers_stay_numbers(tmp_path):
     assert back.iloc[-1, 1] == "follow-up"
     with pytest.raises(js.OptionError, match="'.tex'"):
         js.write_table(table, tmp_path / "table.pdf")
+
+
+def test_a_marker_takes_the_family_that_its_error_advises(pbc):
+    options = {"random": "~ 1", "horizon": 6, "method": "spline"}
+    markers = ["ascites", "log(bili)"]
+    assert "family='binomial'" in repr(js.marker_panel(pbc, "age", markers=markers, **options))
+    laws = {"family": {"ascites": "binomial"}, "limits": {"log(bili)": (0, None)}}
+    panel = js.marker_panel(pbc, "age", markers=markers, **laws, **options)
+    assert "values of log(bili) are censored" in " ".join(repr(panel).split())
+    sign = js.mixed_model(pbc, "ascites ~ year", random="~ 1", family="binomial")
+    alone = js.average_effect(pbc, "age", marker=sign, horizon=6, method="spline")
+    found = panel.tidy(per="unit").loc[("ascites", "average"), "estimate"]
+    assert found == pytest.approx(alone.coef["ascites"])
+    with pytest.raises(js.OptionError, match="Did you mean 'ascites'"):
+        js.marker_panel(pbc, "age", markers=markers, family={"ascite": "binomial"})

@@ -14,6 +14,7 @@ from jointsurv.errors import (
     JointsurvError,
     OptionError,
     UnknownOptionError,
+    check_option,
     check_seed,
     choices,
     listing,
@@ -40,6 +41,8 @@ def marker_panel(
     markers: Sequence[str] | Mapping[str, str],
     trajectory: str | None = None,
     random: str | None = None,
+    family: str | Mapping[str, str] | None = None,
+    limits: Any = "auto",
     horizon: float | None = None,
     bootstrap: int = 0,
     seed: int = 0,
@@ -65,6 +68,8 @@ def marker_panel(
         The fixed effects of a marker that brings none, as in "year + age". By default, time.
     random : str, optional
         As in `mixed_model`.
+    family, limits : optional
+        As in `mixed_model`, for every marker; or a mapping from some markers' labels to these.
     horizon : float, optional
         By default the latest that every marker supports, leaving aside any marker that would cost
         the others over half their events. A marker that cannot reach the horizon fails.
@@ -107,7 +112,8 @@ def marker_panel(
         text = f"`{text}`" if text in cohort.visits.columns and not text.isidentifier() else text
         models[label] = text if "~" in text else f"{text} ~ {terms}"
     settings = Bootstrap(bootstrap, seed=seed, n_jobs=1, progress=False) if bootstrap else None
-    analysis = Analysis(cohort, formula, random, horizon, {**options, "seed": seed}, settings)
+    laws = _by_model(models, family=plain(family), limits=plain(limits))
+    analysis = Analysis(cohort, formula, random, laws, horizon, {**options, "seed": seed}, settings)
     progress = wants_progress(progress)
     failures: dict[str, JointsurvError] = {}
 
@@ -153,6 +159,23 @@ def _labelled(markers: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
     if repeated:
         raise OptionError(f"{listing(repeated)} is in markers= twice. Label each, in a dict.")
     return dict(zip(labels, texts, strict=True))
+
+
+def _by_model(models: Mapping[str, str], **options: Any) -> dict[str, dict[str, Any]]:
+    """For each marker's formula, those of the options that apply to it."""
+    for name, value in options.items():
+        for label in value if isinstance(value, Mapping) else ():
+            check_option(f"a key of {name}", label, list(models))
+    chosen: dict[str, dict[str, Any]] = {}
+    for label, model in models.items():
+        own = {
+            name: value[label] if isinstance(value, Mapping) else value
+            for name, value in options.items()
+            if not isinstance(value, Mapping) or label in value
+        }
+        if repr(chosen.setdefault(model, own)) != repr(own):
+            raise OptionError(f"{model!r} is given two families or limits. Make two panels.")
+    return chosen
 
 
 def _attempt(step: Callable[[str], Any], model: str) -> Any:

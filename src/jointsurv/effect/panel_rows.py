@@ -14,6 +14,7 @@ from jointsurv.effect.average import average_effect
 from jointsurv.effect.results import EffectFit
 from jointsurv.errors import FitError, HorizonError
 from jointsurv.inference.bootstrap import Bootstrap, bootstrap, cluster_codes, resample_clusters
+from jointsurv.longitudinal.components import describe
 from jointsurv.longitudinal.extremes import REMEDIES, ExtremesError
 from jointsurv.longitudinal.mixed import mixed_model
 from jointsurv.longitudinal.results import MixedFit
@@ -55,12 +56,13 @@ class Analysis:
     cohort: Cohort
     formula: str
     random: str | None
+    laws: Mapping[str, Mapping[str, Any]]  # each model's family and limits, if given
     horizon: float | None
     options: Mapping[str, Any]
     bootstrap: Bootstrap | None
 
     def effect(self, model: str, **changes: Any) -> EffectFit:
-        marker = mixed_model(self.cohort, model, random=self.random)
+        marker = mixed_model(self.cohort, model, random=self.random, **self.laws[model])
         chosen = {**self.options, "horizon": self.horizon, **changes}
         return average_effect(self.cohort, self.formula, marker=marker, **chosen)
 
@@ -93,7 +95,7 @@ class Analysis:
             },
             ESTIMATORS,
         )
-        notes = list(effect.summary().notes)
+        notes = [*describe(marker.model, [marker.groups[0].data])[1], *effect.summary().notes]
         if self.bootstrap:
             draw = partial(
                 resample_clusters,
@@ -115,7 +117,7 @@ class Analysis:
         options: dict[str, Any] = {**self.options, "cluster": None, "extremes": "keep"}
         options["method"] = method
         options = {name: regroup(value, resample) for name, value in options.items()}
-        marker = mixed_model(resample, model, random=self.random)
+        marker = mixed_model(resample, model, random=self.random, **self.laws[model])
         fit = partial(average_effect, resample, self.formula, marker=marker, variance="model")
         assert self.horizon is not None
         try:
